@@ -1,0 +1,203 @@
+"""Zooming that takes its scale and noise from the results, and chooses which arm to activate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arms import Arm, Domain, Pull, group_arms, points_of, pull_at, rank_arms
+from .heights import Scale, final_heights
+from .paper import confidence_radii
+from .surface import Evidence, Surface
+
+CANDIDATES = 160
+# The surface is fitted to this many arms at most, so that its cost does not grow with the search.
+MODELLED_ARMS = 40
+# A ball's width is the noise over this slope, in heights for each unit of distance.
+SLOPE = 1.0
+WIDEST_BALL = 0.06
+# After the opening trials, one trial in so many goes to the widest gap, while it is wide.
+OPENING = 6
+EXPLORE_EVERY = 4
+WIDE_GAP = 0.07
+# How far a run in progress keeps the other workers away.
+ELBOW_ROOM = 0.1
+# A replay is not worth a trial if it is expected to improve the answer by less than this.
+LEAST_GAIN = 2e-4
+
+
+@dataclass(frozen=True)
+class AdaptiveZooming:
+    """Each round, activates the most promising uncovered point, unless replaying the active arm
+    with the best optimistic index promises more."""
+
+    radius_scale: float = 1.0
+
+    def radii(self, pulls: Sequence[Pull], domain: Domain) -> np.ndarray:
+        arms = group_arms(pulls)
+        if not _any_result(pulls):
+            return np.zeros(len(arms))
+        return self._radii(arms, _noise_in_heights(pulls, domain))
+
+    def _radii(self, arms: Sequence[Arm], noise: float) -> np.ndarray:
+        # An arm whose runs were all cut short rules nothing out, not even itself.
+        played = np.array([arm.plays > 0 for arm in arms])
+        return self.radius_scale * min(noise / SLOPE, WIDEST_BALL) * confidence_radii(arms) * played
+
+    def ask(self, pulls: Sequence[Pull], domain: Domain, rng: np.random.Generator) -> Pull | None:
+        if not pulls:
+            return pull_at(domain.snap(np.full((1, domain.dimensions), 0.5))[0])
+        arms = group_arms(pulls)
+        if not _any_result(pulls):
+            return _blind_choice(arms, domain, rng)
+
+        evidence, heights = _evidence(pulls, arms, domain)
+        surface = Surface(evidence, domain, rng)
+        candidates = _candidates(evidence, arms, domain, rng)
+        distances = domain.distances(candidates, points_of(arms))
+        if (gap := _gap_to_explore(len(pulls), arms, distances, domain)) is not None:
+            return pull_at(candidates[gap])
+
+        played = np.array([arm.plays > 0 for arm in arms])
+        untried = (distances[:, played] > 0).all(1)
+        uncovered = untried & (distances >= self._radii(arms, surface.noise)).all(1)
+        promise = _promise(surface, candidates, rank_arms(arms))
+        pending = distances[:, [arm.pending > 0 for arm in arms]]
+        promise *= np.prod(-np.expm1(-((pending / ELBOW_ROOM) ** 2)), axis=1)
+
+        replay, gain = _replay(arms, heights, surface.noise)
+        if replay and gain > max(LEAST_GAIN, promise[uncovered].max(initial=0)):
+            return pull_at(replay.point)
+        # With everything covered and no replay of use, the balls were too wide.
+        allowed = np.flatnonzero(uncovered if uncovered.any() else untried)
+        return pull_at(candidates[allowed[promise[allowed].argmax()]]) if len(allowed) else None
+
+
+def run_noise(pulls: Sequence[Pull], domain: Domain) -> float:
+    """Estimates the standard deviation of one run near the best, in the units of the loss."""
+    ranked = rank_arms(group_arms(pulls))
+    scatter = [np.array(arm.losses) - arm.mean for arm in ranked[:5] if len(arm.losses) > 1]
+    if freedom := sum(len(runs) - 1 for runs in scatter):
+        return math.sqrt(sum(runs @ runs for runs in scatter) / freedom)
+    # With no replay to measure, fall back on how far the arms stray from a smooth surface.
+    return _noise_in_heights(pulls, domain) * Scale.fit([arm.mean for arm in ranked]).unit
+
+
+def _noise_in_heights(pulls: Sequence[Pull], domain: Domain) -> float:
+    evidence, _ = _evidence(pulls, group_arms(pulls), domain)
+    return Surface(evidence, domain, np.random.default_rng(0)).noise
+
+
+def _any_result(pulls: Sequence[Pull]) -> bool:
+    return any(pull.loss is not None and pull.loss < math.inf for pull in pulls)
+
+
+def _blind_choice(arms: Sequence[Arm], domain: Domain, rng: np.random.Generator) -> Pull | None:
+    """With no finite result yet: a much lower rate after divergence, or else the widest gap."""
+    points = points_of(arms)
+    if domain.rate_axis is not None and len(arms) < 4 and not any(arm.pending for arm in arms):
+        lower = points[[points[:, domain.rate_axis].argmin()]]
+        lower[:, domain.rate_axis] /= 3 if domain.decades else 10
+        lower = domain.snap(lower)
+        if domain.distances(lower, points).min() > 0:
+            return pull_at(lower[0])
+    candidates = domain.sample(rng, CANDIDATES)
+    room = domain.distances(candidates, points).min(1)
+    # The very edge is seldom the answer, so it counts as half an arm.
+    appeal = np.minimum(room, 2 * np.minimum(candidates, 1 - candidates).mean(1) + 1e-3)
+    return pull_at(candidates[appeal.argmax()]) if room.any() else None
+
+
+def _evidence(
+    pulls: Sequence[Pull], arms: Sequence[Arm], domain: Domain
+) -> tuple[Evidence, dict[tuple[float, ...], float]]:
+    """Returns the rows to model, and the mean height of every arm that has one."""
+    ended = [position for position, pull in enumerate(pulls) if pull.loss is not None]
+    heights, doubts = final_heights([pulls[position] for position in ended])
+    results = dict(zip(ended, zip(heights.tolist(), doubts.tolist(), strict=True), strict=True))
+    rows = {}
+    for arm in arms:
+        runs = [results[position] for position in arm.pulls if position in results]
+        # A finished run makes a forecast for the same arm obsolete.
+        runs = [run for run in runs if not run[1]] or runs[-1:]
+        if runs:
+            mean = sum(height for height, _ in runs) / len(runs)
+            scatter = sum((height - mean) ** 2 for height, _ in runs)
+            rows[arm.point] = mean, len(runs), runs[0][1], scatter
+    points, table = np.array(list(rows)), np.array(list(rows.values()))
+    kept = _thin(points, table[:, 0], domain)
+    return Evidence(points[kept], *table[kept].T), {point: row[0] for point, row in rows.items()}
+
+
+def _thin(points: np.ndarray, heights: np.ndarray, domain: Domain) -> list[int]:
+    """Chooses the arms to model: the lowest, then those farthest from the ones chosen."""
+    order = np.argsort(heights, kind="stable").tolist()
+    if len(order) <= MODELLED_ARMS:
+        return order
+    kept = order[: MODELLED_ARMS // 2]
+    room = domain.distances(points[kept], points).min(0)
+    while len(kept) < MODELLED_ARMS:
+        kept.append(int(room.argmax()))
+        room = np.minimum(room, domain.distances(points[kept[-1:]], points)[0])
+    return kept
+
+
+def _candidates(
+    evidence: Evidence, arms: Sequence[Arm], domain: Domain, rng: np.random.Generator
+) -> np.ndarray:
+    """Points all over the domain, and, since those are sparse in many axes, near the best arms."""
+    everywhere = domain.sample(rng, CANDIDATES)
+    if domain.dimensions == 1:
+        return everywhere
+    shape = 2 * CANDIDATES, domain.dimensions
+    near = rng.choice(evidence.points[:3], shape[0])
+    moved = near + rng.standard_normal(shape) * rng.choice([0.05, 0.15, 0.3], (shape[0], 1))
+    moved[:, domain.unordered] = rng.random((shape[0], len(domain.unordered)))
+    near = np.where(rng.random(shape) < 0.7, moved, near)
+    return np.concatenate([everywhere, domain.snap(np.clip(near, 0, 1))])
+
+
+def _gap_to_explore(
+    trials: int, arms: Sequence[Arm], distances: np.ndarray, domain: Domain
+) -> int | None:
+    """The covering rule: whatever the surface believes, every wide gap gets an arm in the end."""
+    since = trials - OPENING * domain.dimensions
+    if since < 0 or since % EXPLORE_EVERY != EXPLORE_EVERY - 1:
+        return None
+    diverged = np.array([math.inf in arm.losses for arm in arms])
+    room = distances.min(1) * np.where(diverged[distances.argmin(1)], 0.5, 1)
+    return int(room.argmax()) if room.max() > WIDE_GAP else None
+
+
+def _expected_gain(lead: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """E[max(0, X)] for X with the given mean and deviation; logistic, as NumPy has no erf."""
+    softness = 0.575 * deviation
+    return softness * np.logaddexp(0, lead / softness)
+
+
+def _promise(surface: Surface, candidates: np.ndarray, ranked: Sequence[Arm]) -> np.ndarray:
+    """How much each candidate is expected to improve on the best arm."""
+    leaders = points_of(ranked[:3]) if ranked else surface.points[:1]
+    means, deviations = surface.predict(np.concatenate([candidates, leaders]))
+    count = len(candidates)
+    to_beat = means[:, count:].min(1, keepdims=True)
+    return _expected_gain(to_beat - means[:, :count], deviations[:, :count]).mean(0)
+
+
+def _replay(
+    arms: Sequence[Arm], heights: dict[tuple[float, ...], float], noise: float
+) -> tuple[Arm | None, float]:
+    """Returns the arm to replay, and how much that is expected to improve the answer."""
+    ranked = rank_arms(arms)
+    replayed = [arm for arm in ranked if len(arm.losses) > 1]
+    if len(ranked) < 2 or (replayed and all(len(set(arm.losses)) == 1 for arm in replayed)):
+        return None, 0.0  # no rival, or training is deterministic
+    leader = ranked[0]
+    rival = min(ranked[1:], key=lambda arm: heights[arm.point] - 2 * noise / math.sqrt(arm.plays))
+    arm = min(leader, rival, key=lambda arm: arm.plays)
+    shift = noise / math.sqrt(arm.plays * (arm.plays + 1))  # of its mean, by one more run
+    lead = -abs(heights[rival.point] - heights[leader.point])
+    return arm, float(_expected_gain(np.array(lead), np.array(shift)))
