@@ -122,9 +122,10 @@ class Supervisor(BanditOracle):
         losses = [self.sign * value for value in run.curve]
         if not np.isfinite(losses).all() or stopping.exploded(run.training_losses or losses):
             run.outcome = "diverged"
-        elif run.outcome == "running" and run.epochs < run.planned_epochs:
-            if self._over_budget() or (OBJECTIVE in metrics and self._seen_enough(run, losses)):
-                run.outcome = "stopped"
+        elif (run.outcome == "running" and run.epochs < run.planned_epochs) and (
+            self._over_budget() or (OBJECTIVE in metrics and self._seen_enough(run, losses))
+        ):
+            run.outcome = "stopped"
         return run.outcome != "running"
 
     def _over_budget(self) -> bool:

@@ -13,6 +13,7 @@ from .bandit_oracle import nothing_to_search
 from .loading import search_report
 from .loss_area import LOSS_AREA, LossArea
 from .report import SearchReport
+from .reuse import StepReuse
 from .supervisor import OBJECTIVE, PLANNED_EPOCHS, TRAINING_LOSS, Supervisor
 
 ORACLE_ARGUMENTS = (
@@ -78,6 +79,7 @@ class ZoomingTuner(kt.Tuner):
             objective, max_trials, max_total_epochs, max_minutes, stop_early, seed=seed, **options
         )
         super().__init__(self._supervisor, hypermodel, **kwargs)
+        self._reuse = StepReuse()
         declares_late = (
             type(self).run_trial is not ZoomingTuner.run_trial
             or type(self.hypermodel).fit is not kt.HyperModel.fit
@@ -88,8 +90,7 @@ class ZoomingTuner(kt.Tuner):
     def search(self, *args: Any, **kwargs: Any) -> None:
         """Runs the search. It takes the arguments of `model.fit`."""
         self._supervisor.expect_epochs(kwargs.get("epochs", 1) - kwargs.get("initial_epoch", 0))
-        # KerasTuner collects garbage twice a trial. This spares it every imported module.
-        gc.freeze()
+        self._frozen = False
         try:
             super().search(*args, **kwargs)
         finally:
@@ -97,13 +98,24 @@ class ZoomingTuner(kt.Tuner):
         if self._supervisor.error:  # on a chief, which first had to stop its workers
             raise self._supervisor.error
 
+    def on_trial_end(self, trial: Trial) -> None:
+        super().on_trial_end(trial)
+        if not self._frozen:
+            # KerasTuner collects garbage twice a trial, which can take longer than a small trial.
+            # By now everything is imported, and this spares it the modules.
+            gc.collect()
+            gc.freeze()
+            self._frozen = True
+
     def run_trial(self, trial: Trial, *args: Any, **kwargs: Any) -> Any:
         callbacks = list(kwargs.pop("callbacks", None) or [])
         objective = self.oracle.objective
         if objective.name == LOSS_AREA and not any(isinstance(c, LossArea) for c in callbacks):
             callbacks.append(LossArea())
         reporter = _EpochReporter(self.oracle, trial.trial_id)
-        results = super().run_trial(trial, *args, callbacks=[*callbacks, reporter], **kwargs)
+        callbacks += [reporter, self._reuse]
+        with self._reuse.trial(trial.hyperparameters.values):
+            results = super().run_trial(trial, *args, callbacks=callbacks, **kwargs)
         logged = results[0].history if isinstance(results[0], keras.callbacks.History) else None
         if logged is not None and not objective.has_value(logged):
             raise kt.errors.FatalValueError(
