@@ -1,0 +1,444 @@
+"""The optimizer: it holds the state, and runs the rules around its base's update."""
+
+import math
+import numbers
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_adacomp.training import backend, calibration, control, equation, report, saving
+from keras_adacomp.training.control import Clock
+from keras_adacomp.training.delegate import Delegate, OptimizerLike
+from keras_adacomp.training.snapshot import Snapshot
+from keras_adacomp.training.state import PROBING, SETTLED, Moves, State, Tensor
+
+# Options that span updates, or come before them, so they work only on the outer optimizer.
+OUTER_OPTIONS = {
+    "use_ema": ("ema_momentum", "ema_overwrite_frequency"),
+    "gradient_accumulation_steps": (),
+    "loss_scale_factor": (),
+}
+
+
+@keras.saving.register_keras_serializable(package="keras_adacomp")
+class Adacomp(keras.optimizers.Optimizer):
+    """An optimizer that sets its own learning rate from the loss.
+
+    Use it in place of a sweep over rates, and add the `TwoPhase` callback for the best result.
+    It follows "A Zeroth-Order Adaptive Learning Rate Method to Reduce Cost of Hyperparameter
+    Tuning for Deep Learning", and by default calibrates first.
+
+    >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    >>> model.compile(optimizer=Adacomp(base="adam"), loss="mse")
+    >>> x = np.random.default_rng(0).normal(size=(3200, 1))
+    >>> model.fit(x, 3 * x, epochs=5, verbose=0).history["loss"][-1] < 0.1
+    True
+
+    Args:
+        learning_rate: With `calibrate=False`, the first rate (γ0), by default the base's own.
+            Otherwise a hint, which matters only if calibration finds no progress.
+        beta: β, above 0.55 and at most 5. A smaller one cuts a large rate harder.
+        base: The name or an instance of the Keras optimizer that takes the steps.
+        calibrate: Whether to find the rate's scale first, and to recover from outliers and
+            blow-ups. `False` is Equation 9 to the letter, at every step.
+        min_delta: ε. With `calibrate=False`, a loss that moves by less halves the rate.
+        **kwargs: The options of every Keras optimizer, such as `clipnorm` and `use_ema`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta: float = 5,
+        base: OptimizerLike = "sgd",
+        calibrate: bool = True,
+        min_delta: float = 1e-5,
+        **kwargs: Any,
+    ) -> None:
+        if not (_is_number(beta) and equation.LOWEST_BETA < beta <= equation.HIGHEST_BETA):
+            raise ValueError(
+                "`beta` must be above 0.55, below which Equation 9 can make the rate negative, "
+                f"and at most 5. Received: {beta!r}. Use the default, 5, if unsure."
+            )
+        if not (_is_number(min_delta) and 0 <= min_delta < math.inf):
+            raise ValueError(
+                f"`min_delta` must be finite and at least 0. Received: {min_delta!r}. "
+                "Use the default, 1e-5, if unsure."
+            )
+        hint = None if learning_rate is None else _checked_rate(learning_rate)
+        delegate = Delegate(base, "base")
+        own_rate = _checked_rate(delegate.own_rate)
+        if calibrate and isinstance(
+            delegate.optimizer, keras.optimizers.Ftrl | keras.optimizers.ScheduleFreeAdamW
+        ):
+            raise ValueError(
+                f"{type(delegate.optimizer).__name__} derives the weights from its own state, so "
+                "calibration cannot put them back. Choose another `base`, or `calibrate=False`."
+            )
+        for option, companions in OUTER_OPTIONS.items():
+            if getattr(delegate.optimizer, option) and not kwargs.get(option):
+                kwargs.update({n: getattr(delegate.optimizer, n) for n in (option, *companions)})
+        super().__init__(learning_rate=hint or own_rate, **kwargs)
+        self.beta, self.min_delta, self.calibrate = float(beta), float(min_delta), bool(calibrate)
+        self._hint = hint
+        self._base = self._adopt(delegate)
+        self._successor: Delegate | None = None
+        self._schedule: str | None = None
+        self._given_rate: float | None = None
+        self._feed = _Feed()
+        self._archive = saving.Archive()
+        self._announced: report.Report | None = None
+
+        state = State(rate=hint or own_rate, unit=calibration.PROBE_RATE)
+        if not calibrate:
+            state = state._replace(unit=1.0, relative=state.rate, stage=SETTLED)
+        self._state = self._add_vector(state, self.learning_rate.dtype, "state")
+        self._clock = self._add_vector(Clock(), "int32", "clock")
+
+    def observe_loss(self, loss: Tensor) -> None:
+        """Give this batch's loss, unscaled, before `apply`. Custom training steps call this.
+
+        On JAX, call it outside the function that is differentiated or in it, but not under
+        an inner `jax.jit`.
+        """
+        loss = ops.cast(ops.stop_gradient(ops.convert_to_tensor(loss)), self._state.dtype)
+        if len(loss.shape):
+            raise ValueError(
+                f"The loss must be a scalar. Received shape {tuple(loss.shape)}. Pass its mean."
+            )
+        self._feed.losses[backend.replica()] = loss
+
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """Every built-in training step calls this, which is how the loss gets here."""
+        self.observe_loss(loss)
+        return super().scale_loss(loss)
+
+    def report(self) -> report.Report:
+        """What calibration chose, the phase, and the counts of skips and rollbacks."""
+        state = State(*self._state.numpy().tolist())
+        return report.Report.of(state, self.read_clock().now, float(self.learning_rate.numpy()))
+
+    @property
+    def learning_rate(self) -> keras.Variable:
+        """The rate in use. One that is assigned takes effect, and is adapted from there."""
+        return super().learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, learning_rate: float) -> None:
+        rate, now = _checked_rate(learning_rate), self.report()
+        if self.calibrate and not now.batches and not math.isclose(rate, now.learning_rate):
+            raise ValueError(
+                "A rate was assigned before calibration, which would overwrite it. Remove the "
+                "LearningRateScheduler or the assignment and let `TwoPhase` decay the rate, or "
+                "use `calibrate=False`."
+            )
+        self.learning_rate.assign(rate)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """Our own variables, then the base's, then the successor's."""
+        return [*super().variables, *(v for d in self._delegates() for v in d.optimizer.variables)]
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        variables = list(variables)
+        super().build(variables)
+        self._feed.weights = variables
+        if self.calibrate:
+            self._snapshot = Snapshot(
+                variables, self.add_optimizer_variables(variables, "snapshot")
+            )
+        for delegate in self._delegates():
+            delegate.build(variables)
+        with backend.eagerly():
+            self._archive.deliver(self._groups())
+
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence | None = None) -> None:
+        if all(grad is None for grad in grads) or not (self.built or trainable_variables):
+            super().apply(grads, trainable_variables)  # Keras has the right errors for these
+            return
+        self.build(trainable_variables or [])
+        settings = self._settings()
+        with backend.without_gradients():
+            loss = backend.checked_loss(self._feed.take(), grads)
+            clock = Clock(*backend.unstack(self._clock))
+
+            def review() -> None:
+                state, move = self.read_state(), ops.zeros_like(loss)
+                if self.calibrate:
+                    (move,) = backend.choose(
+                        state.stage == PROBING,
+                        lambda: [self._snapshot.distance(self._state.dtype)],
+                        [move],
+                    )
+                self._commit(*control.review(state, clock, loss, rate, move, settings))
+
+            def update() -> None:
+                state = control.advance(self.read_state(), loss, settings)
+                rate = control.rate_now(state, clock, self._second_rate(state, clock), settings)
+                self._commit(state._replace(rate=rate))
+                self.learning_rate.assign(rate)
+                super(Adacomp, self).apply(grads, trainable_variables)
+
+            rate = backend.read(self.learning_rate)
+            routine = control.is_routine(self.read_state(), clock, loss, rate, settings)
+            backend.when(~routine, review, lambda: [self._state, *self._restorable()])
+            backend.when(self.read_state().accept > 0, update, self._updatable)
+            self._clock.assign(backend.stack(clock._replace(now=clock.now + 1)))
+
+    def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
+        # Private, but `update_step` comes once a weight, and would lose torch's fused updates.
+        rate = backend.read(learning_rate)
+        if self._successor is None:
+            self._base.step(grads, variables, rate)
+            return
+        phase = self.read_state().phase
+        for number, delegate in enumerate(self._delegates(), 1):
+            backend.when(
+                phase == number,
+                lambda d=delegate: d.step(grads, variables, rate),  # type: ignore[misc]
+                lambda d=delegate: [*variables, *d.optimizer.variables],  # type: ignore[misc]
+            )
+
+    def finalize_variable_values(self, var_list: Sequence[keras.Variable]) -> None:
+        """Called as `fit` ends: leaves good weights in the model, and tells of any trouble."""
+        # JAX also calls this when a step has raised, and the variables are gone.
+        if isinstance(sys.exception(), Exception) and backend.is_purged(self._state):
+            return
+        if self.built and self.calibrate:
+            self._commit(*control.pause(self.read_state()), eagerly=True)
+        super().finalize_variable_values(var_list)
+        before, self._announced = self._announced, self.report()
+        report.announce(self._announced, before)
+
+    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
+        super().exclude_from_weight_decay(var_list, var_names)
+        self._feed.exclusions = (var_list, var_names)
+        for delegate in self._delegates():
+            self._adopt(delegate)
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        super().set_weights(weights)
+        for variable, weight in zip(self.variables, weights, strict=True):
+            variable.assign(weight)
+
+    def save_own_variables(self, store: Any) -> None:
+        self._archive.save(self._groups(), store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self._archive.load(self._groups(), store)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            **super().get_config(),
+            "learning_rate": self._hint,
+            "beta": self.beta,
+            "base": self._base.config,
+            "calibrate": self.calibrate,
+            "min_delta": self.min_delta,
+        }
+        if self._schedule:
+            config["phase_two"] = {
+                "schedule": self._schedule,
+                "successor": self._successor and self._successor.config,
+                "given_rate": self._given_rate,
+            }
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Adacomp":
+        config = dict(config)
+        phase_two = config.pop("phase_two", None)
+        with keras.saving.custom_object_scope(custom_objects or {}):
+            optimizer = cls(**config)
+            if phase_two:
+                optimizer.set_phase_two(**phase_two)
+        return optimizer
+
+    # The rest of the public methods serve this package's callbacks, and may change.
+
+    def set_phase_two(
+        self, schedule: str, successor: OptimizerLike | None, given_rate: float | None = None
+    ) -> bool:
+        """Say how phase two runs. Returns whether a traced step is now out of date.
+
+        A successor that was made from `given_rate` is rescaled to the mean rate of phase one.
+        """
+        old, before = self._successor, (self._schedule, self._given_rate)
+        self._schedule, self._given_rate = schedule, given_rate
+        if old and successor is old.optimizer:
+            return before != (schedule, given_rate)
+        self._successor = None
+        if successor is not None:
+            self._successor = self._adopt(Delegate(successor, "optimizer"))
+            if self.built:
+                self._successor.build(self._feed.weights)
+                if old and type(old.optimizer) is type(self._successor.optimizer):
+                    self._archive.waiting["successor"] = [
+                        v.numpy() for v in old.optimizer.variables
+                    ]
+                self._archive.deliver(self._groups())
+        return before != (schedule, given_rate) or bool(old or self._successor)
+
+    def read_state(self) -> State:
+        """The state as tensors."""
+        return State(*backend.unstack(self._state))
+
+    def read_clock(self) -> Clock:
+        """The clock as Python integers."""
+        return Clock(*self._clock.numpy().tolist())
+
+    def step_variables(self) -> tuple[keras.Variable, keras.Variable]:
+        """The variables that hold the `State` and the `Clock`."""
+        return self._state, self._clock
+
+    def pending_loss(self) -> Tensor | None:
+        """The loss that the next `apply` will take."""
+        return self._feed.losses.get(backend.replica())
+
+    def plan(self, clock: Clock, restart: bool) -> None:
+        """Set T1 and T. With `restart`, phase one's mean begins anew."""
+        self._clock.assign(np.array(clock, "int32"))
+        # A batch after one that was not accepted is reviewed, which finds the phase.
+        state = State(*self._state.numpy())._replace(accept=0)
+        self._state.assign(np.array(state._replace(mean_count=0) if restart else state))
+
+    def _settings(self) -> control.Settings:
+        batches = self.gradient_accumulation_steps or 1
+        return control.Settings(
+            self.beta, self.min_delta, self.calibrate, self._hint, batches, self._schedule
+        )
+
+    def _second_rate(self, state: State, clock: Clock) -> Tensor:
+        if self._successor is None:
+            return state.mean_rate
+        rate = self._successor.own_rate
+        if callable(rate):
+            rate = ops.cast(rate(ops.maximum(clock.now - clock.switch, 0)), self._state.dtype)
+        return rate * (
+            state.mean_rate / self._given_rate if self._given_rate else 1 / state.switch_scale
+        )
+
+    def _commit(self, state: State, moves: Moves | None = None, eagerly: bool = False) -> None:
+        self._state.assign(backend.stack(state))
+        if moves is None:
+            return
+
+        def forget() -> None:
+            for delegate in self._delegates():
+                delegate.forget()
+            for average, weight in self._averages():
+                average.assign(backend.read(weight))
+
+        def exchange() -> None:
+            self._snapshot.exchange(moves.save, moves.load)
+
+        for flag, action, written in (
+            (moves.save | moves.load, exchange, lambda: self._snapshot.variables),
+            (moves.forget, forget, self._forgettable),
+        ):
+            if not eagerly:
+                backend.when(flag, action, written)
+            elif flag:
+                action()
+
+    def _averages(self) -> list[tuple[keras.Variable, keras.Variable]]:
+        # Private, but weights that blew up would otherwise live on in their average.
+        averages = self._model_variables_moving_average if self.use_ema else []
+        return [
+            pair for pair in zip(averages, self._feed.weights, strict=False) if pair[0] is not None
+        ]
+
+    def _forgettable(self) -> list[keras.Variable]:
+        slots = [slot for delegate in self._delegates() for slot in delegate.slots]
+        return [*slots, *(average for average, _ in self._averages())]
+
+    def _restorable(self) -> list[keras.Variable]:
+        return [*self._snapshot.variables, *self._forgettable()] if self.calibrate else []
+
+    def _updatable(self) -> list[keras.Variable]:
+        copies = {id(copy) for _, copy in self._snapshot.pairs} if self.calibrate else set()
+        return [*self._feed.weights, *(v for v in self.variables if id(v) not in copies)]
+
+    def _delegates(self) -> list[Delegate]:
+        return [self._base, self._successor] if self._successor else [self._base]
+
+    def _groups(self) -> saving.Groups:
+        own = super().variables
+        # The first four exist from the start: the count, the rate, the state and the clock.
+        if not self.built:
+            return {} if self._archive.waiting else {"scalars": own}
+        groups: saving.Groups = {"scalars": own[:4], "base": self._base.optimizer.variables}
+        if own[4:]:
+            groups["slots"] = own[4:]
+        if self._successor:
+            groups["successor"] = self._successor.optimizer.variables
+        return groups
+
+    def _adopt(self, delegate: Delegate) -> Delegate:
+        """Switch off in a delegate what this optimizer does itself."""
+        inner = delegate.optimizer
+        for option in OUTER_OPTIONS:
+            if getattr(inner, option) not in (None, False, getattr(self, option)):
+                raise ValueError(
+                    f"`{option}` must be the same for the whole run. Pass it to Adacomp, not to "
+                    f"{type(inner).__name__}."
+                )
+            setattr(inner, option, None)
+        if self.weight_decay is not None:
+            inner.weight_decay = None
+            if isinstance(inner, keras.optimizers.Muon):
+                inner.adam_weight_decay = None
+        if exclusions := getattr(getattr(self, "_feed", None), "exclusions", None):
+            inner.exclude_from_weight_decay(*exclusions)
+        return delegate
+
+    def _add_vector(self, values: Sequence, dtype: str, name: str) -> keras.Variable:
+        def initializer(shape: tuple[int], dtype: str) -> Tensor:
+            return ops.convert_to_tensor(np.array(values, dtype), dtype)
+
+        return self.add_variable((len(values),), initializer, dtype, name=name)
+
+
+class _Feed:
+    """Plain Python values, out of the way of Keras's tracking of attributes."""
+
+    def __init__(self) -> None:
+        self.losses: dict[int, Tensor] = {}
+        self.weights: list[keras.Variable] = []
+        self.exclusions: tuple | None = None
+
+    def take(self) -> Tensor:
+        if backend.replica() not in self.losses:
+            raise RuntimeError(
+                "Adacomp got no loss for this step. With mixed_float16, a MultiOptimizer or a "
+                "`train_step` that calls `compute_loss`, pass `callbacks=[LossFeed()]` to `fit`. "
+                "In any other custom step or loop, call `optimizer.observe_loss(loss)` before "
+                "`apply`."
+            )
+        return self.losses.pop(backend.replica())
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _checked_rate(rate: Any) -> float:
+    if callable(rate):
+        raise ValueError(
+            "Adacomp sets the rate itself, so it takes no schedule as a `learning_rate`, its own "
+            "or its base's. Decay the rate with `TwoPhase(schedule=...)`, or give the schedule "
+            "to `TwoPhase(optimizer=...)`."
+        )
+    if ops.is_tensor(rate) or isinstance(rate, np.ndarray | keras.Variable):
+        rate = ops.convert_to_numpy(rate).item()
+    if not (_is_number(rate) and equation.LOWEST_RATE / 2 <= rate <= equation.HIGHEST_RATE * 2):
+        raise ValueError(
+            f"`learning_rate` must be a positive number, from 1e-30 to 1e30. Received: {rate!r}. "
+            "Leave it out to have Adacomp choose one."
+        )
+    return float(rate)

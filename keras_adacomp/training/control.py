@@ -1,0 +1,221 @@
+"""Pure rules for one batch: what is done always, and what only now and then.
+
+`advance` runs for each applied batch and is kept short. `review` holds everything rare, and
+runs only when `is_routine` says no.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from keras import ops
+
+from keras_adacomp.training import calibration, equation, faults
+from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State, Tensor
+
+NEVER = 2**31 - 1
+WINDOWS_PER_RUN = 20
+PATIENCE_BIAS = 1.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is fixed when a step is traced."""
+
+    beta: float
+    min_delta: float
+    calibrate: bool
+    hint: float | None
+    batches: int  # in one update
+    schedule: str | None
+
+
+class Clock(NamedTuple):
+    """Counts of batches since the optimizer was built, as integers."""
+
+    now: Tensor = 0
+    origin: Tensor = 0  # where the planned run began
+    switch: Tensor = NEVER  # T1
+    end: Tensor = NEVER  # T
+
+
+def is_routine(
+    state: State, clock: Clock, loss: Tensor, rate: Tensor, settings: Settings
+) -> Tensor:
+    """Whether this batch can do without `review`."""
+    routine = (rate == state.rate) & (state.accept > state.strikes + state.paused)
+    if settings.schedule:
+        routine = routine & (clock.now != clock.switch) & (clock.now != clock.end)
+    if not settings.calibrate:
+        return routine & (loss == loss)
+    return routine & (loss <= state.alarm) & (state.count < state.length)
+
+
+def review(
+    state: State, clock: Clock, loss: Tensor, rate: Tensor, move: Tensor, settings: Settings
+) -> tuple[State, Moves | None]:
+    """Handle a rate that the user set, a change of phase, a fault and a full window."""
+    state = _follow_user(state._replace(accept=ops.ones_like(loss)), rate, settings)
+    moves, settled = None, state.stage == SETTLED
+    if settings.calibrate:
+        state, moves = _supervise(state, clock, loss, move, settings)
+    state = state.where(ops.isnan(loss), accept=0)
+    skip = state.accept == 0
+    state = state.where(~skip, streak=0).count_up("streak", skip)
+    # Calibration's own overshoot is no fault of the run's.
+    state = state.count_up("skipped", skip & (settled | ops.isnan(loss)))
+    if settings.schedule:
+        second = (clock.switch <= clock.now) & (clock.now < clock.end) & (state.stage == SETTLED)
+        state = state.where(~second & (state.phase == 2), age=0)
+        state = state.where(state.phase == 1, switch_scale=state.scale)
+        state = state._replace(phase=1 + ops.cast(second, loss.dtype))
+    return state, moves
+
+
+def advance(state: State, loss: Tensor, settings: Settings) -> State:
+    """Count an accepted batch, and if it completes an update, move the rate."""
+    if settings.batches == 1:
+        return _update(state, loss, settings)
+    count, total = state.pending_count + 1, state.pending_total + loss
+    state = state._replace(pending_count=count, pending_total=total)
+    updated = _update(state, total / settings.batches, settings)._asdict()
+    return state.where(count >= settings.batches, **dict(updated, pending_count=0, pending_total=0))
+
+
+def rate_now(state: State, clock: Clock, second_rate: Tensor, settings: Settings) -> Tensor:
+    """The rate for this update. Phase two's schedule starts from `second_rate`."""
+    rate = state.unit * state.relative
+    if settings.schedule:
+        dtype = rate.dtype
+        done = ops.cast(clock.now - clock.switch, dtype) / ops.cast(clock.end - clock.switch, dtype)
+        decayed = second_rate * equation.SCHEDULES[settings.schedule](done)
+        rate = ops.where(state.phase == 2, decayed, rate)
+    if settings.calibrate:
+        rate = rate * _warmth(state)
+    return equation.bounded(rate * state.scale)
+
+
+def _warmth(state: State) -> Tensor:
+    # Half as long as calibration took, so that a short run gets a short warm-up.
+    steps = state.calibration_steps / 2 + 1
+    return ops.minimum(state.age + 1, steps) / steps
+
+
+def _update(state: State, loss: Tensor, settings: Settings) -> State:
+    if settings.calibrate:
+        state = state._replace(
+            unit=state.unit * state.growth,
+            age=state.age + 1,
+            total=state.total + (loss - state.level),
+            jitter=state.jitter + abs(loss - state.last_loss),
+        )
+    else:
+        rate = equation.next_rate(
+            state.relative, state.last_loss - loss, settings.beta, settings.min_delta
+        )
+        state = _add_to_mean(
+            state.where((state.count > 0) & (state.phase == 1), relative=rate), 2 - state.phase
+        )
+    return state._replace(last_loss=loss, count=state.count + 1)
+
+
+def _add_to_mean(state: State, updates: Tensor) -> State:
+    count = state.mean_count + updates
+    change = (state.unit * state.relative - state.mean_rate) * updates / ops.maximum(count, 1)
+    return state._replace(mean_count=count, mean_rate=state.mean_rate + change)
+
+
+def _follow_user(state: State, rate: Tensor, settings: Settings) -> State:
+    """A rate that was assigned from outside is kept, and later changes are relative to it."""
+    assigned = (rate != state.rate) & (rate > 0) & ops.isfinite(rate)
+    if settings.calibrate:
+        scaled = assigned & (state.stage != PROBING)
+    else:
+        scaled = assigned & (state.phase == 2)
+        state = state.where(assigned & ~scaled, relative=rate, scale=1)
+    return state.where(scaled, scale=state.scale * rate / state.rate).where(assigned, rate=rate)
+
+
+def _supervise(
+    state: State, clock: Clock, loss: Tensor, move: Tensor, settings: Settings
+) -> tuple[State, Moves]:
+    probing, climbing = state.stage == PROBING, state.stage == CLIMBING
+    deadline = ops.minimum(clock.switch, clock.origin + (clock.end - clock.origin) // 3)
+    budget = ops.cast(deadline - clock.now, loss.dtype) / settings.batches
+
+    state, probed = calibration.probe(state, move, ops.maximum(budget, 1))
+    state = state.where(probed.load, accept=0)
+    state = faults.guess_level(state, probing & ~probed.load & (loss == loss), loss, abs(loss) / 4)
+
+    state, judged, blown_up = faults.judge(state, loss, ~probing)
+    state = faults.roll_back(state, blown_up & ~climbing, _warmth(state))
+    state = state.where(blown_up & climbing, scale=ops.minimum(state.scale, state.safe_scale))
+
+    calm = ~probing & (state.strikes == 0) & (state.accept > 0)
+    full = calm & (state.count >= state.length)
+    state, keep, over = _close_window(state, full, loss, settings)
+
+    # Out of time, the newest weights stay if the loss was still falling.
+    late = climbing & calm & (budget <= 0) & ~over
+    back = over | late & ((state.misses > 0) | (state.progress == 0))
+    done = over | late | blown_up & climbing
+    state = calibration.settle(state, done, settings.hint).where(
+        done,
+        growth=1,
+        length=calibration.WINDOW,
+        calibration_steps=state.updates + state.count,
+        stale=1,
+        count=0,
+        total=0,
+        jitter=0,
+    )
+    state = state.where(back, accept=0)
+    save = keep & ~back
+    state = faults.set_alarm(state.where(save, safe_scale=state.scale), settings.batches)
+    return state, Moves(
+        probed.save | judged.save | save,
+        probed.load | judged.load | back,
+        probed.forget | judged.forget | back,
+    )
+
+
+def _close_window(
+    state: State, flag: Tensor, loss: Tensor, settings: Settings
+) -> tuple[State, Tensor, Tensor]:
+    """Also returns whether the weights are worth keeping, and whether the climb is over."""
+    count = ops.maximum(state.count, 1)
+    mean = state.level + state.total / count
+    # For normal noise, the mean of |successive differences| is 2 / sqrt(pi) deviations.
+    spread = ops.maximum(0.886 * state.jitter / count, 1e-6 * abs(mean) + 1e-35)
+    known = state.stale == 0
+    spread = ops.where(known, (spread + state.spread) / 2, spread)
+    error = spread / ops.sqrt(count)
+    decrease = (state.level - mean) / error
+
+    settled = flag & (state.stage == SETTLED)
+    adapting = settled & (state.phase == 1)
+    state, keep, over = calibration.climb(state, flag & ~settled, mean, error)
+    state = _add_to_mean(state, ops.where(adapting, count, 0))
+    # Departure: Equation 9 gets the rate in units and Δ in standard errors, once a window.
+    relative = equation.next_rate(state.relative, decrease - PATIENCE_BIAS, settings.beta, None)
+    state = state.where(adapting & known & (_warmth(state) >= 1), relative=relative)
+
+    keep = keep | settled & (decrease > -4) & (loss < mean + 3 * settings.batches**0.5 * spread)
+    updates = state.updates + count
+    state = faults.fade_peak(state, flag)
+    state = state.where(flag & ~settled, top=mean)
+    state = state.where(settled, length=ops.maximum(calibration.WINDOW, updates / WINDOWS_PER_RUN))
+    state = state.where(
+        flag, level=mean, spread=spread, stale=0, updates=updates, count=0, total=0, jitter=0
+    )
+    return state, keep, over
+
+
+def pause(state: State) -> tuple[State, Moves]:
+    """Leave the better weights in the model when a `fit` ends."""
+    unsure = state.strikes >= faults.STRIKES_TO_COMPARE
+    load = unsure & ((state.snapshot_strikes == 0) != (state.swapped > 0))
+    state = state.where(unsure, strikes=0, snapshot_strikes=0, swapped=0)
+    state, harmed = calibration.interrupt(state)
+    return state._replace(paused=ops.ones_like(state.paused)), Moves(
+        unsure & ~load, load | harmed, load | harmed
+    )

@@ -1,0 +1,69 @@
+"""An optimizer that takes Adacomp's steps for it: the base, or phase two's successor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_adacomp.training import backend
+from keras_adacomp.training.state import Tensor
+
+OptimizerLike = str | dict | keras.Optimizer
+
+
+class Delegate:
+    """Runs an optimizer's own update code at a rate that is given from outside."""
+
+    def __init__(self, optimizer: OptimizerLike, argument: str) -> None:
+        optimizer = resolve(optimizer, argument)
+        self.config = keras.optimizers.serialize(optimizer)
+        settings = self.config["config"]
+        self.own_rate: Any = settings["learning_rate"]
+        if not isinstance(self.own_rate, float):
+            self.own_rate = keras.saving.deserialize_keras_object(self.own_rate)
+            optimizer = type(optimizer).from_config({**settings, "learning_rate": 1.0})
+        self.optimizer = optimizer
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        """Make the optimizer's state, and note what it starts from."""
+        self.optimizer.build(variables)
+        self.slots = [v for v in self.optimizer.variables if v is not self.optimizer.learning_rate]
+        # Each slot starts as one number throughout, so to forget needs no copy of it.
+        with backend.eagerly():
+            self.first_values = [slot.numpy().flat[:1].sum().item() for slot in self.slots]
+
+    def step(self, grads: Sequence[Tensor], variables: Sequence, rate: Tensor) -> None:
+        """One update, with the optimizer's own clipping and weight decay."""
+        self.optimizer.learning_rate.assign(rate)
+        # Private, because `apply` would check the variables and constrain them a second time.
+        self.optimizer._backend_apply_gradients(grads, variables)
+        self.optimizer.iterations.assign_add(1)
+
+    def forget(self) -> None:
+        """Return the optimizer's state to what it was when built."""
+        for slot, value in zip(self.slots, self.first_values, strict=True):
+            slot.assign(ops.full(slot.shape, value, slot.dtype))
+
+
+def resolve(optimizer: OptimizerLike, argument: str) -> keras.Optimizer:
+    """The unused, plain Keras optimizer that `argument` names."""
+    try:
+        found = keras.optimizers.get(optimizer)
+    except (ValueError, TypeError):
+        found = None
+    if found is None:
+        legacy = type(optimizer).__module__.startswith("tf_keras")
+        raise ValueError(
+            f"`{argument}` must be the name of a Keras 3 optimizer, such as 'adam', or an instance "
+            f"of one. Received: {optimizer!r}."
+            + (" That is from tf_keras: use `keras.optimizers` instead." if legacy else "")
+        )
+    if type(found).apply is not keras.Optimizer.apply:
+        raise ValueError(
+            f"`{argument}` must be an optimizer that takes its own steps, such as Adam. Received: "
+            f"{type(found).__name__}. Put Adacomp inside a wrapper, not a wrapper inside Adacomp."
+        )
+    if found.built:
+        raise ValueError(f"`{argument}` has been built for a model already. Pass a new instance.")
+    return found
