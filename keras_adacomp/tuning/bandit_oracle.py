@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 import os
-import time
 import warnings
+from time import monotonic
 from typing import Any
 
 import keras_tuner as kt
@@ -68,7 +68,7 @@ class BanditOracle(StoredOracle):
         self.error: Exception | None = None
         self._unchecked: list[Any] | None = None
         self._started: dict[str, float] = {}
-        self._clock = time.monotonic()
+        self._clock = monotonic()
         self._warned: set[str] = set()
         self._ended_pulls: dict[str, Pull] = {}
         self._space = SearchSpace(self.hyperparameters.space)
@@ -104,7 +104,7 @@ class BanditOracle(StoredOracle):
     def create_trial(self, tuner_id: str) -> Trial:
         if self._unchecked is None:
             self._unchecked = self.settle_space()
-            self._clock = time.monotonic()
+            self._clock = monotonic()
             self._warn(range_warnings(self.space))
         trial = self._start_trial(tuner_id)
         if trial.status == TrialStatus.STOPPED:
@@ -123,7 +123,8 @@ class BanditOracle(StoredOracle):
             trial.metrics.metrics.clear()
             old = self.runs[trial.trial_id]
             run = self.runs[trial.trial_id] = Run(old.values, old.budget, old.seed, old.scout)
-            self._started[trial.trial_id] = time.monotonic()
+            self._started[trial.trial_id] = monotonic()
+            values = {**trial.hyperparameters.values, **run.values}
             # Left out, an unchecked hyperparameter is declared anew, with today's range.
             unchecked = {describe(hp)[0] for hp in self._unchecked or []}
             if unchecked:
@@ -134,7 +135,7 @@ class BanditOracle(StoredOracle):
                 trial.hyperparameters.merge(known)
             orders = {"tuner/epochs": run.budget, "tuner/seed": run.seed}
             orders = {name: value for name, value in orders.items() if value is not None}
-            trial.hyperparameters.values = {**run.values, **orders}
+            trial.hyperparameters.values = {**values, **orders}
         return trial
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
@@ -202,7 +203,7 @@ class BanditOracle(StoredOracle):
             return
         values.pop("tuner/seed", None)
         run.values = {name: value for name, value in values.items() if name != "tuner/epochs"}
-        run.seconds = time.monotonic() - self._started[trial.trial_id]
+        run.seconds = monotonic() - self._started[trial.trial_id]
         declared = {describe(hp)[0] for hp in trial.hyperparameters.space}
         self._unchecked = [hp for hp in self._unchecked or [] if describe(hp)[0] not in declared]
         self.tick()
@@ -251,7 +252,7 @@ class BanditOracle(StoredOracle):
 
     def tick(self) -> None:
         """Brings `seconds`, the time searched by this and earlier processes, up to date."""
-        now = time.monotonic()
+        now = monotonic()
         self.seconds += now - self._clock
         self._clock = now
 

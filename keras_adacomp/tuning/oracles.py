@@ -40,7 +40,7 @@ class ZoomingOracle(BanditOracle):
     Example:
         >>> import keras_tuner as kt
         >>> space = kt.HyperParameters()
-        >>> _ = space.Float("learning_rate", 1e-4, 1, sampling="log")
+        >>> _ = space.Float("learning_rate", 1e-5, 1, sampling="log")
         >>> oracle = ZoomingOracle("val_loss", max_trials=8, hyperparameters=space)
         >>> oracle.verbose = 0
         >>> oracle.create_trial("tuner0").hyperparameters.values

@@ -237,7 +237,8 @@ def _result_warnings(space: SearchSpace, arms: Sequence[Arm], runs: Sequence[Run
     if replayed and all(len(set(arm.losses)) == 1 for arm in replayed):
         found.append(
             "Every replay repeated its score exactly, so the noise is unknown. If `build` sets a "
-            "random seed, remove that call or use ZoomingTuner."
+            "random seed, remove that call, or under ZoomingTuner pass it "
+            'hp.values.get("tuner/seed", 0).'
         )
     return found
 

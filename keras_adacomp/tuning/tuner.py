@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import random
 from typing import Any
 
 import keras
 import keras_tuner as kt
+import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from .bandit_oracle import nothing_to_search
@@ -48,7 +50,7 @@ class ZoomingTuner(kt.Tuner):
         >>> import tempfile
         >>> def build(hp):
         ...     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
-        ...     rate = hp.Float("learning_rate", 1e-4, 1, sampling="log")
+        ...     rate = hp.Float("learning_rate", 1e-5, 1, sampling="log")
         ...     model.compile(keras.optimizers.SGD(rate), "mse")
         ...     return model
         >>> tuner = ZoomingTuner(build, "loss", max_trials=1, directory=tempfile.mkdtemp())
@@ -113,6 +115,7 @@ class ZoomingTuner(kt.Tuner):
         if objective.name == LOSS_AREA and not any(isinstance(c, LossArea) for c in callbacks):
             callbacks.append(LossArea())
         reporter = _EpochReporter(self.oracle, trial.trial_id)
+        _seed(trial.hyperparameters.values["tuner/seed"])
         callbacks += [reporter, self._reuse]
         with self._reuse.trial(trial.hyperparameters.values):
             results = super().run_trial(trial, *args, callbacks=callbacks, **kwargs)
@@ -129,17 +132,6 @@ class ZoomingTuner(kt.Tuner):
             )
         return results
 
-    def _try_build(self, hp: kt.HyperParameters) -> keras.Model:
-        # Private, but nothing public runs between `build` and `fit`. Seeding there too gives a
-        # replay its own batches even if `build` sets a seed.
-        seed = hp.values.get("tuner/seed")
-        if seed is None:
-            return super()._try_build(hp)
-        keras.utils.set_random_seed(seed)
-        model = super()._try_build(hp)
-        keras.utils.set_random_seed(seed + 1)
-        return model
-
     def report(self) -> SearchReport:
         """Returns the answer so far: one row for each arm, the good range, and any warnings."""
         return search_report(self)
@@ -147,6 +139,18 @@ class ZoomingTuner(kt.Tuner):
     def results_summary(self, num_trials: int = 10) -> None:
         """Prints the report, with the best `num_trials` arms."""
         print(self.report().summary(num_trials))
+
+
+def _seed(seed: int) -> None:
+    """As `keras.utils.set_random_seed`, which would import TensorFlow on every backend."""
+    random.seed(seed)  # Keras draws the seeds of its layers from here
+    np.random.seed(seed)
+    if keras.backend.backend() == "tensorflow":
+        keras.utils.set_random_seed(seed)
+    elif keras.backend.backend() == "torch":
+        import torch
+
+        torch.manual_seed(seed)
 
 
 class _EpochReporter(keras.callbacks.Callback):

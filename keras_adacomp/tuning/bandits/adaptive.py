@@ -9,10 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arms import Arm, Domain, Pull, group_arms, points_of, pull_at, rank_arms
-from .heights import Scale, final_heights
+from .heights import CEILING, Scale, final_heights
 from .paper import confidence_radii
 from .surface import Evidence, Surface
 
+# Rates that are too low say more about where the best lies than rates that are too high, so the
+# first arm leaves more room below it.
+START = 0.6
 CANDIDATES = 160
 # The surface is fitted to this many arms at most, so that its cost does not grow with the search.
 MODELLED_ARMS = 40
@@ -32,9 +35,15 @@ LEAST_GAIN = 2e-4
 @dataclass(frozen=True)
 class AdaptiveZooming:
     """Each round, activates the most promising uncovered point, unless replaying the active arm
-    with the best optimistic index promises more."""
+    with the best optimistic index promises more.
+
+    Attributes:
+        scouting: Whether the next run will be cut short. Such a run competes with the others that
+            were, whereas the first whole run has nothing to beat and goes to the safest point.
+    """
 
     radius_scale: float = 1.0
+    scouting: bool = False
 
     def radii(self, pulls: Sequence[Pull], domain: Domain) -> np.ndarray:
         arms = group_arms(pulls)
@@ -49,7 +58,7 @@ class AdaptiveZooming:
 
     def ask(self, pulls: Sequence[Pull], domain: Domain, rng: np.random.Generator) -> Pull | None:
         if not pulls:
-            return pull_at(domain.snap(np.full((1, domain.dimensions), 0.5))[0])
+            return pull_at(domain.snap(np.full((1, domain.dimensions), START))[0])
         arms = group_arms(pulls)
         if not _any_result(pulls):
             return _blind_choice(arms, domain, rng)
@@ -58,13 +67,17 @@ class AdaptiveZooming:
         surface = Surface(evidence, domain, rng)
         candidates = _candidates(evidence, arms, domain, rng)
         distances = domain.distances(candidates, points_of(arms))
-        if (gap := _gap_to_explore(len(pulls), arms, distances, domain)) is not None:
+        gap = _gap_to_explore(len(pulls), arms, distances, domain)
+        if gap is not None and rank_arms(arms):
             return pull_at(candidates[gap])
 
         played = np.array([arm.plays > 0 for arm in arms])
         untried = (distances[:, played] > 0).all(1)
         uncovered = untried & (distances >= self._radii(arms, surface.noise)).all(1)
-        promise = _promise(surface, candidates, rank_arms(arms))
+        leaders = points_of(rank_arms(arms)[:3])
+        if not len(leaders) and self.scouting:
+            leaders = surface.points[:1]
+        promise = _promise(surface, candidates, leaders)
         pending = distances[:, [arm.pending > 0 for arm in arms]]
         promise *= np.prod(-np.expm1(-((pending / ELBOW_ROOM) ** 2)), axis=1)
 
@@ -178,12 +191,11 @@ def _expected_gain(lead: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     return softness * np.logaddexp(0, lead / softness)
 
 
-def _promise(surface: Surface, candidates: np.ndarray, ranked: Sequence[Arm]) -> np.ndarray:
+def _promise(surface: Surface, candidates: np.ndarray, leaders: np.ndarray) -> np.ndarray:
     """How much each candidate is expected to improve on the best arm."""
-    leaders = points_of(ranked[:3]) if ranked else surface.points[:1]
-    means, deviations = surface.predict(np.concatenate([candidates, leaders]))
+    means, deviations = surface.predict(np.array([*candidates, *leaders]))
     count = len(candidates)
-    to_beat = means[:, count:].min(1, keepdims=True)
+    to_beat = means[:, count:].min(1, keepdims=True, initial=CEILING)
     return _expected_gain(to_beat - means[:, :count], deviations[:, :count]).mean(0)
 
 

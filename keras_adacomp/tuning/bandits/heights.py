@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,10 @@ CEILING = 2.5
 LEAST_SPREAD = 0.15
 # The share of an early lead or deficit that is left at the end of training, and its doubt.
 GAP_KEPT = 0.7
-GAP_DOUBT = 0.4
-LEAST_DOUBT = 0.03
+GAP_DOUBT = 0.2
+MISJUDGED = 2.0
+REFERENCES = 5
+LEAST_DOUBT = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,10 @@ class Scale:
         else:
             unit = min(-best, gaps[len(gaps) // 2]) if len(gaps) else -best
         if len(gaps) >= 3:
-            unit = min(unit, gaps[-1] / LEAST_SPREAD)
+            unit = min(unit, float(gaps[-1]) / LEAST_SPREAD)
         return cls(float(best), float(max(unit, typical_gap / 10) or 1.0))
 
-    def __call__(self, losses: Sequence[float] | np.ndarray | float) -> np.ndarray:
+    def __call__(self, losses: Any) -> np.ndarray:
         with np.errstate(over="ignore"):
             excess = (np.asarray(losses, dtype=float) - self.best) / self.unit
         return np.log1p(np.maximum(excess, -0.9))
@@ -57,17 +60,26 @@ def best_by(curve: Sequence[float], epochs: int) -> float:
 def final_heights(pulls: Sequence[Pull]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the height of each ended pull, and the doubt in it.
 
-    A run that was cut short is compared with the best finished run at the same epoch.
+    A run that was cut short is compared with the best finished runs at the same epoch.
     """
     losses = np.array([pull.loss for pull in pulls], dtype=float)
     stopped = np.array([pull.stopped for pull in pulls])
     finished = np.isfinite(losses) & ~stopped
     scale = Scale.fit(losses[finished] if finished.any() else losses)
     heights, doubts = scale(losses), np.zeros(len(pulls))
-    if finished.any() and stopped.any():
-        leader = pulls[int(np.argmin(np.where(finished, losses, np.inf)))]
-        then = [best_by(leader.curve or [scale.best], len(pull.curve) or 1) for pull in pulls]
-        gaps = np.minimum(heights - scale(then), CEILING)[stopped]
-        heights[stopped] = GAP_KEPT * gaps
-        doubts[stopped] = LEAST_DOUBT + GAP_DOUBT * GAP_KEPT * np.abs(gaps)
+    if not finished.any():
+        return np.minimum(heights, CEILING), doubts
+    whole = [pull for pull, done in zip(pulls, finished, strict=True) if done]
+    whole = sorted(whole, key=lambda pull: pull.loss or 0)[:REFERENCES]
+    lengths = np.array([len(pull.curve) for pull in pulls])
+    for epoch in np.unique(lengths[stopped]):
+        then = scale([best_by(pull.curve, epoch) if pull.curve else pull.loss for pull in whole])
+        errors = scale([pull.loss for pull in whole]) - GAP_KEPT * np.minimum(
+            then - then[0], CEILING
+        )
+        rows = stopped & (lengths == epoch)
+        gaps = GAP_KEPT * np.minimum(heights[rows] - then[0], CEILING)
+        heights[rows] = gaps + np.median(errors)
+        # Where this forecast would have misjudged the finished runs, it is trusted the less.
+        doubts[rows] = LEAST_DOUBT + GAP_DOUBT * np.abs(gaps) + MISJUDGED * errors.std()
     return np.minimum(heights, CEILING), doubts

@@ -10,8 +10,9 @@ from .heights import Scale, best_by
 
 EXPLOSION = 10.0
 RELAPSE = 0.5
-MARGIN = 0.03
-CATCH_UP = 1.0
+MARGIN = 0.05
+CATCH_UP = 1.5
+GOOD = 0.1
 
 
 def exploded(curve: Sequence[float]) -> bool:
@@ -45,7 +46,8 @@ def hopeless(curve: Sequence[float], pulls: Sequence[Pull]) -> bool:
     scale = Scale.fit([min(leader)])
     height = float(scale(min(curve)))
     pace = float(scale(best_by(curve, epoch - 1))) - height
-    seen = max(float(scale(best_by(other, epoch)) - scale(min(other))) for other in finished)
+    good = [other for other in finished if scale(min(other)) < GOOD]
+    seen = max(float(scale(best_by(other, epoch)) - scale(min(other))) for other in good)
     gain = max(CATCH_UP * seen, pace * (len(leader) - epoch))
     return height - gain > MARGIN
 

@@ -15,11 +15,11 @@ from .heights import CEILING
 
 VALLEYS = 1536
 KERNELS = 32
-COMPONENTS = 96
+COMPONENTS = 192
 # The width taken for an axis that is not on a log scale.
 DEFAULT_DECADES = 4.0
 # How far a height may stray from any valley, as a share of that height.
-WALL_ROUGHNESS = 0.2
+WALL_ROUGHNESS = 0.3
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,17 @@ class Valleys:
         self.decades = domain.decades or DEFAULT_DECADES
         self.centre = np.linspace(-0.03, 1.03, VALLEYS)[:, None]
         depth = around(1.0, 0.5)
-        self.plateau = np.minimum(around(1.5, 0.45), CEILING)
+        self.plateau = np.minimum(around(1.8, 0.65), CEILING)
+        if domain.dimensions > 1:  # among several axes, the rate may not be what matters
+            depth[rng.random(VALLEYS) < 0.3] = 0
         # Each side has its height one decade out, and the power by which it grows.
-        self.slope = depth * around(0.15, 0.5), around(1.7, 0.15)
-        self.wall = depth * around(0.3, 0.9), around(2.0, 0.25)
-        self.overflow = np.where(rng.random((VALLEYS, 1)) < 0.25, CEILING, self.plateau)
+        self.slope = depth * around(0.13, 0.8), around(1.55, 0.15)
+        self.wall = depth * around(0.3, 0.75), around(2.3, 0.25)
+        # Often both sides level off at chance, but a wall may also explode or stay low.
+        own_limit = rng.random((VALLEYS, 1)) < 0.4
+        self.overflow = np.where(own_limit, np.minimum(around(2.0, 1.3), CEILING), self.plateau)
         # Not every axis is a rate, so some valleys face the other way.
-        self.facing = np.where(rng.random((VALLEYS, 1)) < 0.05, -1.0, 1.0)
+        self.facing = np.where(rng.random((VALLEYS, 1)) < 0.02, -1.0, 1.0)
 
     def __call__(self, points: np.ndarray, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Returns one row of heights for each valley."""
@@ -77,8 +81,8 @@ class Kernels:
         self.domain = domain
         self.noise = between(0.003, 0.1)
         self.noise[:2] = 0.2, 0.4
-        self.size = between(0.01, 0.3) if domain.dimensions == 1 else between(0.05, 0.8)
-        self.lengths = np.stack([between(0.4, 3.0) for _ in domain.levels], axis=1)
+        self.size = between(0.02, 0.3) if domain.dimensions == 1 else between(0.07, 1.2)
+        self.lengths = np.stack([between(0.2, 2.5) for _ in domain.levels], axis=1)
         if domain.rate_axis is not None:
             self.lengths[:, domain.rate_axis] = between(0.12, 0.5)
 
