@@ -309,8 +309,9 @@ class Adacomp(keras.optimizers.Optimizer):
 
     def _settings(self) -> control.Settings:
         batches = self.gradient_accumulation_steps or 1
+        share = calibration.share_of_knee(self._base.optimizer)
         return control.Settings(
-            self.beta, self.min_delta, self.calibrate, self._hint, batches, self._schedule
+            self.beta, self.min_delta, self.calibrate, self._hint, share, batches, self._schedule
         )
 
     def _second_rate(self, state: State, clock: Clock) -> Tensor:

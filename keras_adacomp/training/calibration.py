@@ -6,18 +6,19 @@ weights, and settle on a rate below the best one.
 
 import math
 
+import keras
 from keras import ops
 
 from keras_adacomp.training import equation
 from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State, Tensor
 
 PROBE_RATE = 1e-10
-FIRST_MOVE = 1e-4  # of the weights' norm, in the climb's first update
+FIRST_MOVE = 3e-4  # of the weights' norm, in the climb's first update
 GROWTH = 1.05
 WINDOW = 10
-USUAL_STEPS = 200
+USUAL_STEPS = 170
 CLEAR = 6  # standard errors
-PATIENCE = 2
+SURE_GAIN = 3  # standard errors
 WIDEST_CLIMB = 1e9
 
 
@@ -38,7 +39,7 @@ def probe(state: State, move: Tensor, budget: Tensor) -> tuple[State, Moves]:
         found,
         stage=CLIMBING,
         start_rate=rate,
-        best_rate=rate,
+        knee=rate,
         growth=ops.exp(haste * math.log(GROWTH)),
         length=ops.maximum(ops.ceil(WINDOW / haste), 3),
     )
@@ -51,27 +52,51 @@ def climb(state: State, flag: Tensor, mean: Tensor, error: Tensor) -> tuple[Stat
     Also returns whether the weights are worth keeping, and whether the climb is over.
     """
     state = state.where(flag & (state.stale > 0), first_loss=mean, best_loss=mean)
-    gain = state.best_loss - mean
-    state = state.count_up("misses", flag)
-    state = state.where(flag & (gain >= 0), best_loss=mean, best_rate=state.unit, misses=0)
-    state = state.where(flag & (state.first_loss - mean > CLEAR * error), progress=1)
-    over = (
-        (state.progress > 0) & (state.misses >= PATIENCE)
-        | (gain < -CLEAR * error)
-        | (state.unit > WIDEST_CLIMB * state.start_rate)
+    fall, gain = (state.first_loss - mean) / error, (state.best_loss - mean) / error
+    state = state.where(flag & (fall > CLEAR), progress=1)
+    progress = state.progress > 0
+    # One unlucky first window must not make every later one look like progress.
+    level = flag & ~progress & (abs(fall) < CLEAR / 2)
+    state = state.where(level, first_loss=state.first_loss - fall * error / 4)
+
+    # The lowest point of a flat valley is luck, so the knee follows gains by how sure they are.
+    sure = ops.clip(gain / SURE_GAIN, 0, 1)
+    misses = ops.where(
+        progress,
+        ops.where(sure < 1, state.misses + 1 - sure, 0),
+        ops.where(fall < -4, state.misses + 1, 0),
     )
-    return state, flag & (state.progress > 0) & (gain > 2 * error), flag & over
+    knee = state.knee * (state.unit / state.knee) ** sure
+    state = state.where(
+        flag, misses=misses, knee=knee, best_loss=ops.minimum(mean, state.best_loss)
+    )
+    # Where the whole descent is a few standard errors, a window without a gain says little.
+    patience = 1.2 + 40 * error / ops.maximum(state.first_loss - state.best_loss, error)
+    over = ops.where(progress, (misses >= patience) | (gain < -CLEAR), misses >= 2)
+    over = over | (state.unit > WIDEST_CLIMB * state.start_rate)
+    return state, flag & progress & (gain > 2), flag & over
 
 
-def settle(state: State, flag: Tensor, hint: float | None) -> State:
-    """If `flag` holds, end calibration, and choose the unit of the rate."""
-    cautious = ops.minimum(state.unit / 40, state.start_rate * 100)
+def settle(state: State, flag: Tensor, share: float, hint: float | None) -> State:
+    """If `flag` holds, end calibration with `share` of the knee as the unit of the rate."""
+    cautious = ops.minimum(state.unit / 20, state.start_rate * 30)
     if hint is not None:
-        cautious = ops.clip(hint + 0 * cautious, cautious / 2, cautious * 2)
-    unit = ops.where(state.progress > 0, state.best_rate / 2, cautious)
+        cautious = ops.minimum(ops.maximum(cautious / 2, hint), cautious * 2)
+    unit = ops.where(state.progress > 0, state.knee * share, cautious)
     return state.where(
         flag, stage=SETTLED, unit=unit, chosen_rate=unit, mean_rate=unit, top=state.level, age=0
     )
+
+
+def share_of_knee(base: keras.Optimizer) -> float:
+    """How much of the knee's rate a base can keep up for a whole run, as measured.
+
+    Plain SGD shows an overshoot at once and then steadies itself. Momentum shows it late, and
+    steps of a fixed size, as Muon's and Lion's, never shrink by themselves.
+    """
+    if isinstance(base, keras.optimizers.SGD) and not base.momentum:
+        return 1.2
+    return 0.3 if isinstance(base, keras.optimizers.Muon | keras.optimizers.Lion) else 0.6
 
 
 def interrupt(state: State) -> tuple[State, Tensor]:

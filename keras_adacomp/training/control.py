@@ -14,7 +14,10 @@ from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, Stat
 
 NEVER = 2**31 - 1
 WINDOWS_PER_RUN = 20
-PATIENCE_BIAS = 1.0
+# The γ that Equation 9 sees at the calibrated rate: near it, rises and falls about cancel.
+FIRST_GAMMA = 0.4
+# With no decay planned, a window must gain this many standard errors to count as a fall.
+UNPLANNED_HURDLE = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Settings:
     min_delta: float
     calibrate: bool
     hint: float | None
+    share_of_knee: float
     batches: int  # in one update
     schedule: str | None
 
@@ -152,13 +156,15 @@ def _supervise(
 
     calm = ~probing & (state.strikes == 0) & (state.accept > 0)
     full = calm & (state.count >= state.length)
-    state, keep, over = _close_window(state, full, loss, settings)
+    state, keep, over = _close_window(
+        state, full, loss, (clock.end == NEVER) | (clock.now >= clock.end), settings
+    )
 
     # Out of time, the newest weights stay if the loss was still falling.
     late = climbing & calm & (budget <= 0) & ~over
-    back = over | late & ((state.misses > 0) | (state.progress == 0))
+    back = over | late & ((state.misses >= 1) | (state.progress == 0))
     done = over | late | blown_up & climbing
-    state = calibration.settle(state, done, settings.hint).where(
+    state = calibration.settle(state, done, settings.share_of_knee, settings.hint).where(
         done,
         growth=1,
         length=calibration.WINDOW,
@@ -174,12 +180,13 @@ def _supervise(
     return state, Moves(
         probed.save | judged.save | save,
         probed.load | judged.load | back,
-        probed.forget | judged.forget | back,
+        # The knee was found with the base's state as it is: Adam afresh would take far larger steps.
+        probed.forget | (judged.forget | back) & ~(climbing & (state.progress > 0)),
     )
 
 
 def _close_window(
-    state: State, flag: Tensor, loss: Tensor, settings: Settings
+    state: State, flag: Tensor, loss: Tensor, unplanned: Tensor, settings: Settings
 ) -> tuple[State, Tensor, Tensor]:
     """Also returns whether the weights are worth keeping, and whether the climb is over."""
     count = ops.maximum(state.count, 1)
@@ -196,7 +203,10 @@ def _close_window(
     state, keep, over = calibration.climb(state, flag & ~settled, mean, error)
     state = _add_to_mean(state, ops.where(adapting, count, 0))
     # Departure: Equation 9 gets the rate in units and Δ in standard errors, once a window.
-    relative = equation.next_rate(state.relative, decrease - PATIENCE_BIAS, settings.beta, None)
+    delta = ops.where(unplanned, decrease - UNPLANNED_HURDLE, decrease)
+    relative = (
+        equation.next_rate(state.relative * FIRST_GAMMA, delta, settings.beta, None) / FIRST_GAMMA
+    )
     state = state.where(adapting & known & (_warmth(state) >= 1), relative=relative)
 
     keep = keep | settled & (decrease > -4) & (loss < mean + 3 * settings.batches**0.5 * spread)

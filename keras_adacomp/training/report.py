@@ -72,7 +72,9 @@ def untrained_error(batches: int) -> FloatingPointError:
 
 def announce(now: Report, before: Report | None) -> None:
     """Warn of what is new since `before`, and raise if nothing could be trained."""
-    if now.batches and now.skipped == now.batches:
+    if not now.batches:
+        return
+    if now.skipped == now.batches:
         raise untrained_error(now.batches)
     skipped = now.skipped - (before.skipped if before else 0)
     rollbacks = now.rollbacks - (before.rollbacks if before else 0)

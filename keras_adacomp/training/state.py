@@ -47,8 +47,8 @@ class State(NamedTuple):
     start_rate: Tensor = 0.0
     first_loss: Tensor = 0.0
     best_loss: Tensor = 0.0
-    best_rate: Tensor = 0.0
-    misses: Tensor = 0.0  # windows since the best
+    knee: Tensor = 1.0  # the highest rate that clearly lowered the loss
+    misses: Tensor = 0.0  # windows without a clear gain
     progress: Tensor = 0.0  # flag: the loss has clearly fallen
     chosen_rate: Tensor = 0.0
     calibration_steps: Tensor = 0.0
