@@ -65,6 +65,8 @@ def sweep(name: str, method: str, data_dir: Path, seeds: Sequence[int]) -> None:
 
     # The search benchmark replays Adam's curves, so that sweep also covers the hopeless rates.
     starts = [-12, -10, -8, -6, -4, -2, 0, 2] if adam else [-6, -4, -2]
+    if error(starts[0], seeds[0]) == math.inf:
+        starts += range(-20, starts[0], 2)
     for seed in seeds:
         errors = {position: error(position, seed) for position in starts}
         while True:
