@@ -1,0 +1,77 @@
+"""The processes of `test_devices`. Each trains on its share of every batch, and saves the result."""
+
+import json
+import os
+import sys
+
+import keras
+import numpy as np
+
+from keras_adacomp import Adacomp, TwoPhase
+from tests.training import problems
+
+
+def data():
+    """One bad row, which only one replica sees."""
+    x, y = problems.regression()
+    x[5 * problems.BATCH + 1] = np.nan
+    return x, y
+
+
+def new_model():
+    return problems.model(Adacomp(base="adam"))
+
+
+def train(model, *arguments, **options):
+    callback = TwoPhase(203, lambda rate: keras.optimizers.SGD(rate / 4, momentum=0.5))
+    problems.fit(model, callback, data=arguments or data(), **options)
+    return summary(model)
+
+
+def summary(model):
+    report = model.optimizer.report()
+    return [report.learning_rate, report.skipped, *problems.weights(model).tolist()]
+
+
+def mirrored():
+    import tensorflow as tf
+
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        model = new_model()
+    result = train(model)
+    for variable in (*model.weights, *model.optimizer.variables):
+        np.testing.assert_array_equal(*variable.value.values)
+    return result
+
+
+def multi_worker():
+    import tensorflow as tf
+
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with strategy.scope():
+        model = new_model()
+    dataset = tf.data.Dataset.from_tensor_slices(data()).batch(problems.BATCH)
+    return train(model, dataset, batch_size=None)
+
+
+def data_parallel():
+    keras.distribution.set_distribution(keras.distribution.DataParallel())
+    assert len(keras.distribution.list_devices()) == 2
+    return train(new_model())
+
+
+def ddp():
+    import torch
+
+    torch.distributed.init_process_group("gloo", os.environ["STORE"], world_size=2, rank=RANK)
+    share = [part[RANK::2] for part in data()]
+    return train(new_model(), *share, batch_size=problems.BATCH // 2)
+
+
+if __name__ == "__main__":
+    RANK = int(sys.argv[2])
+    result = globals()[sys.argv[1]]()
+    with open(sys.argv[3], "w") as file:
+        json.dump(result, file)

@@ -1,0 +1,93 @@
+"""Adacomp and TwoPhase beside Keras's callbacks, in either order."""
+
+import csv
+
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+from keras import callbacks
+
+from keras_adacomp import Adacomp, TwoPhase, ZoomingTuner
+from tests.training import problems
+from tests.training.problems import BACKEND, NOISE
+
+pytestmark = pytest.mark.backend
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
+def test_loggers_checkpoints_and_early_stopping(order, tmp_path, capsys):
+    model, watch = problems.model(Adacomp(base="adam")), problems.Watch()
+    others = [
+        callbacks.CSVLogger(tmp_path / "log.csv"),
+        callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True),
+        callbacks.EarlyStopping(patience=9, restore_best_weights=True),
+    ]
+    validation = problems.regression(64, seed=2)
+    history = problems.fit(
+        model, *[TwoPhase(), *others, watch][::order], validation_data=validation, verbose=2
+    )
+    rows = list(csv.DictReader((tmp_path / "log.csv").open()))
+    assert [float(row["phase"]) for row in rows] == [1] * 4 + [2] * 4
+    np.testing.assert_allclose([float(r["learning_rate"]) for r in rows], watch.rates[39::40], 1e-6)
+    assert "phase: 2" in capsys.readouterr().out
+    best = watch.weights[39::40][np.argmin(history["val_loss"])][0]
+    np.testing.assert_array_equal(model.get_weights()[0], best)
+    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "best.keras").weights[0], best)
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="loads TensorFlow on any backend")
+def test_tensorboard_shows_the_rate_and_the_phase(tmp_path):
+    import tensorflow as tf
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    board = callbacks.TensorBoard(tmp_path, write_graph=False)
+    history = problems.fit(problems.model(Adacomp()), board, TwoPhase())
+    events = EventAccumulator(str(tmp_path / "train")).Reload()
+    for name in ("learning_rate", "phase"):
+        logged = [tf.make_ndarray(event.tensor_proto) for event in events.Tensors(f"epoch_{name}")]
+        np.testing.assert_allclose(logged, history[name])
+
+
+@pytest.mark.parametrize("calibrate", [True, False])
+def test_assigned_rates_take_effect_in_both_phases(calibrate):
+    def schedule(epoch, rate):
+        return rate / 10 if epoch in (6, 10) else rate
+
+    model, watch = problems.model(Adacomp(0.05, calibrate=calibrate)), problems.Watch()
+    problems.fit(model, TwoPhase(0.7), callbacks.LearningRateScheduler(schedule), watch, epochs=12)
+    for step in (240, 400):
+        assert watch.rates[step] / watch.rates[step - 1] == pytest.approx(0.1, rel=0.2)
+    assert watch.rates[420] < watch.rates[399] / 10
+
+
+def test_reduce_on_plateau_takes_effect():
+    model, watch = problems.model(Adacomp()), problems.Watch()
+    reduce = callbacks.ReduceLROnPlateau("loss", factor=0.01, patience=6, min_delta=1e9)
+    problems.fit(model, reduce, watch)
+    assert watch.rates[280:].max() < watch.rates[279] / 50
+
+
+def test_a_schedule_that_calibration_would_overwrite_is_refused():
+    with pytest.raises(ValueError, match="calibrate=False"):
+        problems.fit(problems.model(Adacomp()), callbacks.LearningRateScheduler(lambda _: 0.5))
+
+
+@pytest.mark.parametrize("again", [[], [TwoPhase(optimizer="adam")]], ids=["plain", "two phases"])
+def test_a_second_fit_trains(again):
+    model, watch = problems.model(Adacomp()), problems.Watch()
+    problems.fit(model, TwoPhase(optimizer="adam"))
+    x, y = problems.regression()
+    history = problems.fit(model, *again, watch, data=(x, y + 1))
+    assert (history["phase"][0], history["phase"][-1]) == (1, 2 if again else 1)
+    assert model.get_weights()[1] == pytest.approx(1.5, abs=0.1)
+
+
+def test_inside_a_search(tmp_path):
+    def build(hp):
+        return problems.model(Adacomp(base="adam"), keras.layers.Dense(hp.Choice("units", [2, 4])))
+
+    objective = keras_tuner.Objective("loss", "min")
+    tuner = ZoomingTuner(build, objective, max_trials=2, directory=tmp_path, seed=1)
+    tuner.search(*problems.regression(), batch_size=16, epochs=8, callbacks=[TwoPhase()], verbose=0)
+    assert problems.unseen_loss(tuner.get_best_models()[0]) < 2 * NOISE

@@ -1,0 +1,252 @@
+"""The calibrated optimizer, across T1, in every mode in which a Keras optimizer works.
+
+Options are checked against stock Keras optimizers that replay the same rates. Modes that should
+change nothing are checked against the plain run, which is itself checked in that way.
+"""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops, optimizers
+
+from keras_adacomp import Adacomp, TwoPhase
+from keras_adacomp.training import backend
+from tests import reference
+from tests.training import problems
+from tests.training.problems import BACKEND, BATCH, EPOCHS, NOISE, STEPS
+from tests.training.steps import CallsComputeLoss, OwnLoss, descend
+
+pytestmark = [
+    pytest.mark.backend,
+    pytest.mark.filterwarnings("error::keras_adacomp.AdacompWarning"),
+]
+
+SWITCH = 203
+
+
+def two_phase():
+    return TwoPhase(SWITCH, lambda rate: optimizers.SGD(rate / 4, momentum=0.5))
+
+
+def hidden(**options):
+    return lambda: [layers.Dense(4, **options)]
+
+
+def embedded():
+    codes = layers.Lambda(lambda x: ops.cast(ops.clip(x * 2 + 5, 0, 9), "int32"), (6,))
+    return [codes, layers.Embedding(12, 2), layers.Flatten()]
+
+
+BASES = {
+    "sgd": optimizers.SGD,
+    "momentum": functools.partial(optimizers.SGD, momentum=0.9),
+    "adam": optimizers.Adam,
+    "adamw": functools.partial(optimizers.AdamW, weight_decay=0.1),
+    "rmsprop": optimizers.RMSprop,
+    "lion": optimizers.Lion,
+    "muon": optimizers.Muon,
+    "adagrad": optimizers.Adagrad,
+    "nadam": optimizers.Nadam,
+}
+CASES = {
+    **{name: {"base": base} for name, base in BASES.items()},
+    "clipnorm": {"options": {"clipnorm": 0.1}},
+    "clipvalue": {"options": {"clipvalue": 0.05}},
+    "global_clipnorm": {"options": {"global_clipnorm": 0.1}},
+    "weight_decay": {"options": {"weight_decay": 0.05}, "exclude": ["bias"]},
+    "loss_scale_factor": {"options": {"loss_scale_factor": 128.0}},
+    "constraint": {"layers": hidden(kernel_constraint=keras.constraints.MinMaxNorm(0, 0.5, 0.5))},
+    "frozen": {"layers": hidden(trainable=False)},
+    "embedding": {"layers": embedded},
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_step_is_the_stock_optimizers(name):
+    case = {"base": optimizers.Adam, "options": {}, "exclude": None, "layers": list, **CASES[name]}
+
+    def make(optimizer):
+        if case["exclude"]:
+            optimizer.exclude_from_weight_decay(var_names=case["exclude"])
+        return problems.model(optimizer, *case["layers"]())
+
+    model, watch = make(Adacomp(base=case["base"](), **case["options"])), problems.Watch()
+    history = problems.fit(model, two_phase(), watch)
+    assert history["loss"][-1] < history["loss"][0] * 0.9
+
+    successor = optimizers.SGD(momentum=0.5, **case["options"])
+    for stock, start in ((case["base"](**case["options"]), 0), (successor, SWITCH)):
+        twin = make(stock)
+        if start:
+            twin.set_weights(watch.weights[start - 1])
+        for step in range(start, start + 40):
+            stock.learning_rate = float(watch.rates[step])
+            twin.train_on_batch(*problems.batches()[step])
+        for actual, expected in zip(watch.weights[step], twin.get_weights(), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=2e-5)
+
+
+@functools.cache
+def plain():
+    model = problems.model(Adacomp(base="adam"))
+    problems.fit(model, two_phase())
+    assert problems.unseen_loss(model) < 1.2 * NOISE
+    return problems.weights(model), model.optimizer.report()
+
+
+class Batches(keras.utils.PyDataset):
+    def __len__(self):
+        return STEPS
+
+    def __getitem__(self, index):
+        return problems.batches(epochs=1)[index]
+
+
+MODES = {
+    "jit_compile": {"compile": {"jit_compile": True}},
+    "eager": {"compile": {"run_eagerly": True}},
+    "steps_per_execution": {"compile": {"steps_per_execution": 8}},
+    "calls_compute_loss": {"compile": {"cls": CallsComputeLoss}},
+    "observes_own_loss": {"compile": {"cls": OwnLoss}},
+    "py_dataset": {"fit": {"data": (Batches(),), "batch_size": None}},
+    "sample_weight": {
+        "compile": {"loss_weights": 4.0},
+        "fit": {"sample_weight": np.full(BATCH * STEPS, 0.25)},
+    },
+    "without_branches": {},
+}
+
+
+@pytest.mark.parametrize("name", MODES)
+def test_modes_change_nothing(name, monkeypatch):
+    if name == "jit_compile" and BACKEND == "torch":
+        pytest.skip("torch.compile takes minutes; test_paper covers it")
+    weights, report = plain()
+    if name == "without_branches":  # as on a GPU
+        monkeypatch.setattr(backend, "can_branch", lambda: False)
+    model = problems.model(Adacomp(base="adam"), **MODES[name].get("compile", {}))
+    problems.fit(model, two_phase(), **MODES[name].get("fit", {}))
+    np.testing.assert_allclose(problems.weights(model), weights, atol=2e-4)
+    assert model.optimizer.report().mean_rate == pytest.approx(report.mean_rate, rel=0.02)
+
+
+@pytest.mark.parametrize("loop", ["train_on_batch", "by_hand"])
+def test_loops_match_fit(loop):
+    fitted, model = (problems.model(Adacomp(base="adam")) for _ in range(2))
+    problems.fit(fitted, epochs=7)
+    step = model.train_on_batch if loop == "train_on_batch" else descend(model)
+    for batch in problems.batches(epochs=7):
+        step(*batch)
+    assert not model.optimizer.report().calibrating
+    np.testing.assert_allclose(problems.weights(model), problems.weights(fitted), atol=1e-3)
+
+
+def test_accumulation_matches_the_larger_batch():
+    whole = problems.model(Adacomp(base="adam"))
+    problems.fit(whole, epochs=7)
+    parts = problems.model(Adacomp(base="adam", gradient_accumulation_steps=2))
+    problems.fit(parts, epochs=7, batch_size=BATCH // 2)
+    rates = [model.optimizer.report().calibrated_rate for model in (whole, parts)]
+    assert rates[1] == pytest.approx(rates[0], rel=0.01)
+    np.testing.assert_allclose(problems.weights(parts), problems.weights(whole), atol=5e-3)
+
+
+def test_ema_runs_on_across_the_switch():
+    model, watch = problems.model(Adacomp(use_ema=True, ema_momentum=0.9)), problems.Watch()
+    problems.fit(model, TwoPhase(310, optimizers.Adam(0.05), "constant"), watch)
+    average = 0
+    for kernel, _ in watch.weights:
+        average = 0.9 * average + 0.1 * kernel
+    np.testing.assert_allclose(model.get_weights()[0], average, atol=1e-5)
+    assert np.abs(average - kernel).max() > 1e-3
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
+def test_precisions(policy):
+    if policy == "float64" and BACKEND == "jax":
+        pytest.skip("JAX needs a flag at start-up for float64")
+    keras.config.set_dtype_policy(policy)
+    try:
+        optimizer = Adacomp(base="adam")
+        model = problems.model(optimizer)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    history = problems.fit(model, two_phase())
+    assert history["phase"][-1] == 2
+    np.testing.assert_allclose(problems.weights(model), plain()[0], atol=0.02)
+    if policy == "mixed_float16":  # the first steps overflow, and never reach Adacomp
+        assert 0 < STEPS * EPOCHS - optimizer.report().batches < 10
+
+
+def test_data_of_unknown_length():
+    tf = pytest.importorskip("tensorflow")
+    data = tf.data.Dataset.from_tensor_slices(problems.regression()).batch(BATCH)
+    data = data.filter(lambda x, y: True)
+    model = problems.model(Adacomp(base="adam"))
+    with pytest.raises(ValueError, match="steps_per_epoch"):
+        problems.fit(model, TwoPhase(), data=(data,), batch_size=None, epochs=1)
+    watch = problems.Watch()
+    problems.fit(model, TwoPhase(0.7), watch, data=(data,), batch_size=None)
+    assert [report.phase for report in watch.reports] == [1] * 224 + [2] * 96
+    assert watch.rates[-1] == pytest.approx(watch.rates[224] / 96, rel=0.01)
+
+
+def test_several_outputs_and_class_weights():
+    x, y = problems.regression()
+    inputs = keras.Input((6,))
+    model = keras.Model(inputs, [layers.Dense(1)(inputs), layers.Dense(1)(inputs)])
+    model.compile(Adacomp(base="adam"), ["mse", "mse"])
+    problems.fit(model, TwoPhase(), data=(x, [y, -y]))
+    np.testing.assert_allclose(problems.weights(model), [*plain()[0], *-plain()[0]], atol=0.03)
+
+    # With inputs that say nothing, the best logit is the log of the classes' weighted odds.
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    model, labels = problems.model(Adacomp(), loss=loss), np.arange(len(x))[:, None] % 2
+    problems.fit(model, TwoPhase(), data=(0 * x, labels), class_weight={0: 1, 1: 3})
+    assert model.get_weights()[1] == pytest.approx(np.log(3), abs=0.02)
+
+
+def test_multi_optimizer():
+    ours = Adacomp(base="adam")
+    both = optimizers.MultiOptimizer(
+        optimizers.OptimizerMap(ours, {".*bias": optimizers.SGD(0.05)})
+    )
+    model = problems.model(both)
+    assert problems.fit(model, two_phase())["phase"][-1] == 2
+    assert ours.report().batches == STEPS * EPOCHS
+    np.testing.assert_allclose(problems.weights(model), plain()[0], atol=0.03)
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_a_gan_keeps_two_rates(calibrate):
+    """Each player's rate follows its own loss."""
+    players = [problems.model(Adacomp(0.05, calibrate=calibrate)) for _ in range(2)]
+    generator, critic = players
+    critic.loss = lambda sign, score: ops.softplus(-sign * score)
+    generator.loss = lambda x, shift: ops.softplus(-critic(x + shift))
+    steps, seen = [descend(player, compiled=False) for player in players], [[], []]
+    for x, _ in problems.batches(epochs=1):
+        fake = x + ops.convert_to_numpy(generator(x))
+        data = (x, x), (np.r_[x + 3, fake], np.repeat([[1], [-1]], BATCH, 0).astype("float32"))
+        for player, step, batch, record in zip(players, steps, data, seen, strict=True):
+            loss = float(ops.mean(player.loss(batch[1], player(batch[0]))))
+            step(*batch)
+            record.append((loss, player.optimizer.report().learning_rate))
+    assert seen[0][-1][1] != seen[1][-1][1]
+    for losses, rates in (np.transpose(record) for record in seen):
+        if calibrate:
+            np.testing.assert_allclose(rates[6:] / rates[5:-1], 1.05, rtol=1e-4)
+        else:
+            expected = reference.equation_9(rates[:-1], -np.diff(losses), beta=5)
+            np.testing.assert_allclose(rates[1:], expected, rtol=1e-3)
+
+
+def test_the_extra_state_is_scalars_and_one_copy():
+    def size(optimizer):
+        optimizer.build([keras.Variable(np.ones((100, 100), "float32"))])
+        return sum(variable.numpy().size for variable in optimizer.variables)
+
+    assert size(Adacomp(base="adam")) - size(optimizers.Adam()) - 100 * 100 < 64
+    assert size(Adacomp(calibrate=False)) < 64
