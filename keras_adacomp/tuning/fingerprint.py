@@ -133,6 +133,7 @@ def _function_parts(function: types.FunctionType, found: Fingerprint) -> Iterato
         raise Opaque from error
     # `functools.wraps` copies `__module__`, so the globals say where a function is really from.
     if function.__globals__.get("__name__", "").partition(".")[0] not in LIBRARIES:
+        yield vars(function)
         yield [function.__globals__.get(name) for name in _names(function.__code__)]
 
 

@@ -6,6 +6,7 @@ Workers reach an oracle only through KerasTuner's fixed calls, so an epoch arriv
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -15,6 +16,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 
 from .bandit_oracle import BanditOracle, check_positive
 from .bandits import stopping
+from .bandits.adaptive import AdaptiveZooming
 from .oracles import zooming
 from .project import Run
 
@@ -84,11 +86,14 @@ class Supervisor(BanditOracle):
             return None
         if self._time_used() >= 1 and not only_scouted:
             return None
+        scouting = self.stop_early and only_scouted and self._can_scout()
+        if isinstance(self.bandit, AdaptiveZooming):
+            self.bandit = dataclasses.replace(self.bandit, scouting=scouting)
         run = super().plan_run()
         if run is None:
             return None
         earlier = [other for other in self.runs.values() if other.values == run.values]
-        run.scout = self.stop_early and only_scouted and not earlier and self._can_scout()
+        run.scout = scouting and not earlier
         # The n-th runs of all arms share a seed, so that luck favours none of them.
         replays = sum(other.outcome != "stopped" for other in earlier)
         run.seed = int(np.random.default_rng([self.seed, replays]).integers(2**31 - 1))

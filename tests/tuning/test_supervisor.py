@@ -42,6 +42,14 @@ def test_reaches_two_percent_for_the_price_of_three_runs(tmp_path):
     assert 20 < sum(trial.epochs for trial in tuner.oracle.report().trials) <= 30
 
 
+def test_scouts_come_first_and_look_around(tmp_path):
+    oracle = search(Supervisor("val_loss", 10, seed=0), tmp_path, curve).oracle
+    trials = oracle.report().trials
+    assert [trial.epochs for trial in trials[:5]] == [1, 1, 1, 1, 10]
+    assert bowl(trials[4].values["learning_rate"]) < 1.05
+    assert np.ptp([math.log10(trial.values["learning_rate"]) for trial in trials[:4]]) > 1
+
+
 def test_misleading_first_epochs_are_overruled_by_whole_runs(tmp_path):
     def late_bloomer(hp):
         early, late = (bowl(hp["learning_rate"], best) for best in (1e-1, 1e-3))

@@ -1,5 +1,6 @@
 """Searches that train real models."""
 
+import copy
 import math
 
 import keras
@@ -7,6 +8,7 @@ import keras_tuner as kt
 import numpy as np
 import pytest
 
+from keras_adacomp import Adacomp, TwoPhase
 from keras_adacomp.tuning import LossArea, ZoomingOracle, ZoomingTuner
 
 X = np.random.default_rng(0).standard_normal((64, 3)).astype("float32")
@@ -77,6 +79,25 @@ def test_loss_area_is_the_objective_under_a_plain_tuner(tmp_path):
 def test_a_run_that_ends_early_gets_no_small_area(tmp_path, losses, area):
     tuner = ZoomingTuner(build, "loss_area", 1, directory=tmp_path)
     assert fit(tuner, epochs=4, callbacks=[Script(*losses)]).report().trials[0].score == area
+
+
+@pytest.mark.backend
+@pytest.mark.parametrize("callbacks", [[], [TwoPhase()]])
+def test_adacomp_trains_in_a_search_as_it_does_alone(tmp_path, callbacks):
+    def adacomp(hp):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        model.compile(Adacomp(beta=hp.Float("beta", 1, 10)), "mse")
+        return model
+
+    options = {"epochs": 3, "batch_size": 2, "shuffle": False, "callbacks": callbacks}
+    tuner = fit(ZoomingTuner(adacomp, "val_loss", 2, directory=tmp_path), **options)
+    second = tuner.oracle.trials["1"]
+    alone = adacomp(second.hyperparameters).fit(
+        X, Y, validation_data=(X, Y), verbose=0, **copy.deepcopy(options)
+    )
+    assert tuner.oracle.runs["1"].curve[:2] == pytest.approx(alone.history["val_loss"][:2])
+    assert tuner.get_best_models()[0].built and tuner._reuse.reused == 0
 
 
 def test_overfitting_is_not_divergence(tmp_path):
