@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import keras
+
 FOLDER = Path(__file__).parent / "records"
 Record = dict[str, Any]
 
@@ -27,6 +29,11 @@ def once(name: str, key: Record, run: Callable[[], Record]) -> Record:
         file.write(line + "\n")
     print(line[:200], flush=True)
     return record
+
+
+def device() -> str:
+    """Where Keras computes: "cpu" or "gpu"."""
+    return keras.distribution.list_devices()[0].split(":")[0]
 
 
 def _plain(value: Any) -> Any:

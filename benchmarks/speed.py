@@ -43,7 +43,7 @@ def hold(optimizer: Adacomp, case: str) -> None:
         state = state._replace(stage=SETTLED, updates=2000, length=100, mean_rate=1e-6, progress=1)
     variable.assign(np.array(state, variable.dtype))
     if case == "phase_two":
-        now = optimizer.read_clock().now
+        now = optimizer.host_clock().now
         optimizer.plan(Clock(now, 0, now, NEVER - 1), restart=False)
 
 
@@ -121,7 +121,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=[*CASES, "start_up"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", AdacompWarning)
-    device = keras.distribution.list_devices()[0].split(":")[0]
+    device = records.device()
     for name, case in itertools.product(arguments.models, arguments.cases):
         key = {"backend": keras.backend.backend(), "device": device, "model": name, "case": case}
         run = partial(start_up, name) if case == "start_up" else partial(step_time, name, case)

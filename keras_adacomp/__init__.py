@@ -4,6 +4,7 @@ from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.find_learning_rate import find_learning_rate
 from keras_adacomp.training.loss_feed import LossFeed
 from keras_adacomp.training.report import AdacompWarning
+from keras_adacomp.training.run_trace import RunTrace
 from keras_adacomp.training.two_phase import TwoPhase
 from keras_adacomp.tuning import BLiEOracle, LossArea, ZoomingOracle, ZoomingTuner
 
@@ -13,6 +14,7 @@ __all__ = [
     "BLiEOracle",
     "LossArea",
     "LossFeed",
+    "RunTrace",
     "TwoPhase",
     "ZoomingOracle",
     "ZoomingTuner",

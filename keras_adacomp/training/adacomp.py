@@ -1,7 +1,6 @@
 """The optimizer: it holds the state, and runs the rules around its base's update."""
 
 import math
-import numbers
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +9,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_adacomp.training import backend, calibration, control, equation, report, saving
+from keras_adacomp.training import arguments, backend, calibration, control, report, saving
 from keras_adacomp.training.control import Clock
 from keras_adacomp.training.delegate import Delegate, OptimizerLike
 from keras_adacomp.training.snapshot import Snapshot
 from keras_adacomp.training.state import PROBING, SETTLED, Moves, State, Tensor
-
-# Options that span updates, or come before them, so they work only on the outer optimizer.
-OUTER_OPTIONS = {
-    "use_ema": ("ema_momentum", "ema_overwrite_frequency"),
-    "gradient_accumulation_steps": (),
-    "loss_scale_factor": (),
-}
 
 
 @keras.saving.register_keras_serializable(package="keras_adacomp")
@@ -58,37 +50,20 @@ class Adacomp(keras.optimizers.Optimizer):
         min_delta: float = 1e-5,
         **kwargs: Any,
     ) -> None:
-        if not (_is_number(beta) and equation.LOWEST_BETA < beta <= equation.HIGHEST_BETA):
-            raise ValueError(
-                "`beta` must be above 0.55, below which Equation 9 can make the rate negative, "
-                f"and at most 5. Received: {beta!r}. Use the default, 5, if unsure."
-            )
-        if not (_is_number(min_delta) and 0 <= min_delta < math.inf):
-            raise ValueError(
-                f"`min_delta` must be finite and at least 0. Received: {min_delta!r}. "
-                "Use the default, 1e-5, if unsure."
-            )
-        hint = None if learning_rate is None else _checked_rate(learning_rate)
+        arguments.check_equation(beta, min_delta)
+        hint = None if learning_rate is None else arguments.checked_rate(learning_rate)
         delegate = Delegate(base, "base")
-        own_rate = _checked_rate(delegate.own_rate)
-        if calibrate and isinstance(
-            delegate.optimizer, keras.optimizers.Ftrl | keras.optimizers.ScheduleFreeAdamW
-        ):
-            raise ValueError(
-                f"{type(delegate.optimizer).__name__} derives the weights from its own state, so "
-                "calibration cannot put them back. Choose another `base`, or `calibrate=False`."
-            )
-        for option, companions in OUTER_OPTIONS.items():
-            if getattr(delegate.optimizer, option) and not kwargs.get(option):
-                kwargs.update({n: getattr(delegate.optimizer, n) for n in (option, *companions)})
-        super().__init__(learning_rate=hint or own_rate, **kwargs)
+        own_rate = arguments.checked_rate(delegate.own_rate)
+        if calibrate:
+            arguments.check_restorable(delegate.optimizer)
+        super().__init__(learning_rate=hint or own_rate, **delegate.outer_options(kwargs))
         self.beta, self.min_delta, self.calibrate = float(beta), float(min_delta), bool(calibrate)
         self._hint = hint
-        self._base = self._adopt(delegate)
+        self._feed = _Feed()
+        self._base = delegate.serve(self, None)
         self._successor: Delegate | None = None
         self._schedule: str | None = None
         self._given_rate: float | None = None
-        self._feed = _Feed()
         self._archive = saving.Archive()
         self._announced: report.Report | None = None
 
@@ -118,8 +93,8 @@ class Adacomp(keras.optimizers.Optimizer):
 
     def report(self) -> report.Report:
         """What calibration chose, the phase, and the counts of skips and rollbacks."""
-        state = State(*self._state.numpy().tolist())
-        return report.Report.of(state, self.read_clock().now, float(self.learning_rate.numpy()))
+        rate = float(self.learning_rate.numpy())
+        return report.Report.of(self.host_state(), self.host_clock().now, rate)
 
     @property
     def learning_rate(self) -> keras.Variable:
@@ -128,7 +103,7 @@ class Adacomp(keras.optimizers.Optimizer):
 
     @learning_rate.setter
     def learning_rate(self, learning_rate: float) -> None:
-        rate, now = _checked_rate(learning_rate), self.report()
+        rate, now = arguments.checked_rate(learning_rate), self.report()
         if self.calibrate and not now.batches and not math.isclose(rate, now.learning_rate):
             raise ValueError(
                 "A rate was assigned before calibration, which would overwrite it. Remove the "
@@ -168,7 +143,7 @@ class Adacomp(keras.optimizers.Optimizer):
             clock = Clock(*backend.unstack(self._clock))
 
             def review() -> None:
-                state, move = self.read_state(), ops.zeros_like(loss)
+                state, move = self._read_state(), ops.zeros_like(loss)
                 if self.calibrate:
                     (move,) = backend.choose(
                         state.stage == PROBING,
@@ -178,16 +153,16 @@ class Adacomp(keras.optimizers.Optimizer):
                 self._commit(*control.review(state, clock, loss, rate, move, settings))
 
             def update() -> None:
-                state = control.advance(self.read_state(), loss, settings)
+                state = control.advance(self._read_state(), loss, settings)
                 rate = control.rate_now(state, clock, self._second_rate(state, clock), settings)
                 self._commit(state._replace(rate=rate))
                 self.learning_rate.assign(rate)
                 super(Adacomp, self).apply(grads, trainable_variables)
 
             rate = backend.read(self.learning_rate)
-            routine = control.is_routine(self.read_state(), clock, loss, rate, settings)
+            routine = control.is_routine(self._read_state(), clock, loss, rate, settings)
             backend.when(~routine, review, lambda: [self._state, *self._restorable()])
-            backend.when(self.read_state().accept > 0, update, self._updatable)
+            backend.when(self._read_state().accept > 0, update, self._updatable)
             self._clock.assign(backend.stack(clock._replace(now=clock.now + 1)))
 
     def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
@@ -196,7 +171,7 @@ class Adacomp(keras.optimizers.Optimizer):
         if self._successor is None:
             self._base.step(grads, variables, rate)
             return
-        phase = self.read_state().phase
+        phase = self._read_state().phase
         for number, delegate in enumerate(self._delegates(), 1):
             backend.when(
                 phase == number,
@@ -210,7 +185,7 @@ class Adacomp(keras.optimizers.Optimizer):
         if isinstance(sys.exception(), Exception) and backend.is_purged(self._state):
             return
         if self.built and self.calibrate:
-            self._commit(*control.pause(self.read_state()), eagerly=True)
+            self._commit(*control.pause(self._read_state()), eagerly=True)
         super().finalize_variable_values(var_list)
         before, self._announced = self._announced, self.report()
         report.announce(self._announced, before)
@@ -219,7 +194,7 @@ class Adacomp(keras.optimizers.Optimizer):
         super().exclude_from_weight_decay(var_list, var_names)
         self._feed.exclusions = (var_list, var_names)
         for delegate in self._delegates():
-            self._adopt(delegate)
+            delegate.serve(self, self._feed.exclusions)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         super().set_weights(weights)
@@ -274,7 +249,7 @@ class Adacomp(keras.optimizers.Optimizer):
             return before != (schedule, given_rate)
         self._successor = None
         if successor is not None:
-            self._successor = self._adopt(Delegate(successor, "optimizer"))
+            self._successor = Delegate(successor, "optimizer").serve(self, self._feed.exclusions)
             if self.built:
                 self._successor.build(self._feed.weights)
                 if old and type(old.optimizer) is type(self._successor.optimizer):
@@ -284,11 +259,11 @@ class Adacomp(keras.optimizers.Optimizer):
                 self._archive.deliver(self._groups())
         return before != (schedule, given_rate) or bool(old or self._successor)
 
-    def read_state(self) -> State:
-        """The state as tensors."""
-        return State(*backend.unstack(self._state))
+    def host_state(self) -> State:
+        """The state as Python numbers."""
+        return State(*self._state.numpy().tolist())
 
-    def read_clock(self) -> Clock:
+    def host_clock(self) -> Clock:
         """The clock as Python integers."""
         return Clock(*self._clock.numpy().tolist())
 
@@ -304,8 +279,11 @@ class Adacomp(keras.optimizers.Optimizer):
         """Set T1 and T. With `restart`, phase one's mean begins anew."""
         self._clock.assign(np.array(clock, "int32"))
         # A batch after one that was not accepted is reviewed, which finds the phase.
-        state = State(*self._state.numpy())._replace(accept=0)
+        state = self.host_state()._replace(accept=0)
         self._state.assign(np.array(state._replace(mean_count=0) if restart else state))
+
+    def _read_state(self) -> State:
+        return State(*backend.unstack(self._state))
 
     def _settings(self) -> control.Settings:
         batches = self.gradient_accumulation_steps or 1
@@ -380,24 +358,6 @@ class Adacomp(keras.optimizers.Optimizer):
             groups["successor"] = self._successor.optimizer.variables
         return groups
 
-    def _adopt(self, delegate: Delegate) -> Delegate:
-        """Switch off in a delegate what this optimizer does itself."""
-        inner = delegate.optimizer
-        for option in OUTER_OPTIONS:
-            if getattr(inner, option) not in (None, False, getattr(self, option)):
-                raise ValueError(
-                    f"`{option}` must be the same for the whole run. Pass it to Adacomp, not to "
-                    f"{type(inner).__name__}."
-                )
-            setattr(inner, option, None)
-        if self.weight_decay is not None:
-            inner.weight_decay = None
-            if isinstance(inner, keras.optimizers.Muon):
-                inner.adam_weight_decay = None
-        if exclusions := getattr(getattr(self, "_feed", None), "exclusions", None):
-            inner.exclude_from_weight_decay(*exclusions)
-        return delegate
-
     def _add_vector(self, values: Sequence, dtype: str, name: str) -> keras.Variable:
         def initializer(shape: tuple[int], dtype: str) -> Tensor:
             return ops.convert_to_tensor(np.array(values, dtype), dtype)
@@ -422,24 +382,3 @@ class _Feed:
                 "`apply`."
             )
         return self.losses.pop(backend.replica())
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _checked_rate(rate: Any) -> float:
-    if callable(rate):
-        raise ValueError(
-            "Adacomp sets the rate itself, so it takes no schedule as a `learning_rate`, its own "
-            "or its base's. Decay the rate with `TwoPhase(schedule=...)`, or give the schedule "
-            "to `TwoPhase(optimizer=...)`."
-        )
-    if ops.is_tensor(rate) or isinstance(rate, np.ndarray | keras.Variable):
-        rate = ops.convert_to_numpy(rate).item()
-    if not (_is_number(rate) and equation.LOWEST_RATE / 2 <= rate <= equation.HIGHEST_RATE * 2):
-        raise ValueError(
-            f"`learning_rate` must be a positive number, from 1e-30 to 1e30. Received: {rate!r}. "
-            "Leave it out to have Adacomp choose one."
-        )
-    return float(rate)

@@ -55,8 +55,9 @@ def climb(state: State, flag: Tensor, mean: Tensor, error: Tensor) -> tuple[Stat
     fall, gain = (state.first_loss - mean) / error, (state.best_loss - mean) / error
     state = state.where(flag & (fall > CLEAR), progress=1)
     progress = state.progress > 0
-    # One unlucky first window must not make every later one look like progress.
-    level = flag & ~progress & (abs(fall) < CLEAR / 2)
+    # One unlucky first window must not make every later one look like progress. Only the next
+    # few refine it, or it would creep up with slow damage.
+    level = flag & ~progress & (abs(fall) < CLEAR / 2) & (state.updates < 4 * state.length)
     state = state.where(level, first_loss=state.first_loss - fall * error / 4)
 
     # The lowest point of a flat valley is luck, so the knee follows gains by how sure they are.
@@ -85,6 +86,14 @@ def settle(state: State, flag: Tensor, share: float, hint: float | None) -> Stat
     unit = ops.where(state.progress > 0, state.knee * share, cautious)
     return state.where(
         flag, stage=SETTLED, unit=unit, chosen_rate=unit, mean_rate=unit, top=state.level, age=0
+    )
+
+
+def resume(state: State, flag: Tensor) -> State:
+    """If `flag` holds, go on climbing from the snapshot, at the scale that it was taken at."""
+    level = ops.where(state.stale > 0, state.level, state.best_loss)
+    return state.count_up("rollbacks", flag).where(
+        flag, scale=state.safe_scale, level=level, top=level, misses=0, count=0, total=0, jitter=0
     )
 
 

@@ -143,7 +143,8 @@ def _supervise(
     state: State, clock: Clock, loss: Tensor, move: Tensor, settings: Settings
 ) -> tuple[State, Moves]:
     probing, climbing = state.stage == PROBING, state.stage == CLIMBING
-    deadline = ops.minimum(clock.switch, clock.origin + (clock.end - clock.origin) // 3)
+    third = (clock.end - clock.origin) // 3
+    deadline = ops.minimum(clock.switch, clock.origin + third)
     budget = ops.cast(deadline - clock.now, loss.dtype) / settings.batches
 
     state, probed = calibration.probe(state, move, ops.maximum(budget, 1))
@@ -152,7 +153,6 @@ def _supervise(
 
     state, judged, blown_up = faults.judge(state, loss, ~probing)
     state = faults.roll_back(state, blown_up & ~climbing, _warmth(state))
-    state = state.where(blown_up & climbing, scale=ops.minimum(state.scale, state.safe_scale))
 
     calm = ~probing & (state.strikes == 0) & (state.accept > 0)
     full = calm & (state.count >= state.length)
@@ -160,10 +160,15 @@ def _supervise(
         state, full, loss, (clock.end == NEVER) | (clock.now >= clock.end), settings
     )
 
+    # A climb that has shown neither gain nor harm gets longer: its rate is still far too low.
+    shown = (state.progress + state.misses > 0) | (clock.now - clock.origin >= 2 * third)
+    late = climbing & calm & (budget <= 0) & shown & ~over
     # Out of time, the newest weights stay if the loss was still falling.
-    late = climbing & calm & (budget <= 0) & ~over
     back = over | late & ((state.misses >= 1) | (state.progress == 0))
-    done = over | late | blown_up & climbing
+    # Harm from a rate that was raised from outside says nothing of the climb's own.
+    forced = (over | blown_up & climbing) & (state.scale > state.safe_scale)
+    state = calibration.resume(state, forced)
+    done = (over | late | blown_up & climbing) & ~forced
     state = calibration.settle(state, done, settings.share_of_knee, settings.hint).where(
         done,
         growth=1,
@@ -180,8 +185,8 @@ def _supervise(
     return state, Moves(
         probed.save | judged.save | save,
         probed.load | judged.load | back,
-        # The knee was found with the base's state as it is: Adam afresh would take far larger steps.
-        probed.forget | (judged.forget | back) & ~(climbing & (state.progress > 0)),
+        # The knee was found with the base's state as it is: Adam afresh takes far larger steps.
+        probed.forget | forced | (judged.forget | back) & ~(climbing & (state.progress > 0)),
     )
 
 

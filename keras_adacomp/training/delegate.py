@@ -1,7 +1,7 @@
 """An optimizer that takes Adacomp's steps for it: the base, or phase two's successor."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -10,6 +10,12 @@ from keras_adacomp.training import backend
 from keras_adacomp.training.state import Tensor
 
 OptimizerLike = str | dict | keras.Optimizer
+# Options that span updates, or come before them, so they work only on the outer optimizer.
+OUTER_OPTIONS = {
+    "use_ema": ("ema_momentum", "ema_overwrite_frequency"),
+    "gradient_accumulation_steps": (),
+    "loss_scale_factor": (),
+}
 
 
 class Delegate:
@@ -24,6 +30,34 @@ class Delegate:
             self.own_rate = keras.saving.deserialize_keras_object(self.own_rate)
             optimizer = type(optimizer).from_config({**settings, "learning_rate": 1.0})
         self.optimizer = optimizer
+
+    def outer_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """`given`, and those of this optimizer's options that Adacomp must take over."""
+        taken = {
+            name: getattr(self.optimizer, name)
+            for option, companions in OUTER_OPTIONS.items()
+            if getattr(self.optimizer, option) and not given.get(option)
+            for name in (option, *companions)
+        }
+        return {**given, **taken}
+
+    def serve(self, outer: keras.Optimizer, decay_exclusions: tuple | None) -> Self:
+        """Switch off what `outer` does itself, and spare the same weights from decay."""
+        inner = self.optimizer
+        for option in OUTER_OPTIONS:
+            if getattr(inner, option) not in (None, False, getattr(outer, option)):
+                raise ValueError(
+                    f"`{option}` must be the same for the whole run. Pass it to Adacomp, not to "
+                    f"{type(inner).__name__}."
+                )
+            setattr(inner, option, None)
+        if outer.weight_decay is not None:
+            inner.weight_decay = None
+            if isinstance(inner, keras.optimizers.Muon):
+                inner.adam_weight_decay = None
+        if decay_exclusions:
+            inner.exclude_from_weight_decay(*decay_exclusions)
+        return self
 
     def build(self, variables: list[keras.Variable]) -> None:
         """Make the optimizer's state, and note what it starts from."""

@@ -10,9 +10,10 @@ import numpy as np
 from keras_adacomp.training import backend
 from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.delegate import OptimizerLike
-from keras_adacomp.training.loss_feed import Logs, LossFeed, adacomps
+from keras_adacomp.training.loss_feed import Logs, adacomps
 from keras_adacomp.training.report import AdacompWarning
-from keras_adacomp.training.state import CLIMBING, State
+from keras_adacomp.training.run_trace import RunTrace
+from keras_adacomp.training.state import PROBING
 
 MOST_BATCHES = 1000
 
@@ -70,7 +71,7 @@ def find_learning_rate(
     attributes = {name: getattr(model, name, None) for name in names}
     optimizer = _calibrator(model, base)
     values = {id(v): v.numpy() for v in (*model.variables, *model.metrics_variables)}
-    trace = _Trace()
+    trace = _UntilCalibrated()
     try:
         model.optimizer = optimizer
         backend.retrace(model)
@@ -81,7 +82,7 @@ def find_learning_rate(
             setattr(model, name, value)
         for variable in (*model.variables, *model.metrics_variables):
             variable.assign(values.get(id(variable), np.zeros(variable.shape, variable.dtype)))
-    return trace.result
+    return trace.result()
 
 
 def _calibrator(model: keras.Model, base: OptimizerLike | None) -> keras.Optimizer:
@@ -102,28 +103,26 @@ def _calibrator(model: keras.Model, base: OptimizerLike | None) -> keras.Optimiz
         return keras.optimizers.LossScaleOptimizer(optimizer) if scaled else optimizer
 
 
-class _Trace(LossFeed):
-    """Records the climb, and stops `fit` when it is over."""
-
-    def on_train_begin(self, logs: Logs | None = None) -> None:
-        super().on_train_begin(logs)
-        self.points: list[tuple[float, float]] = []
-
+class _UntilCalibrated(RunTrace):
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_train_batch_end(batch, logs)
         (optimizer,) = adacomps(self.model)
-        state = State(*optimizer.step_variables()[0].numpy().tolist())
-        if state.stage == CLIMBING and state.accept:
-            self.points.append((state.rate, state.last_loss))
-        now = optimizer.report()
+        if optimizer.host_state().stage == PROBING:
+            self.history.clear()
+        self.report = now = optimizer.report()
         out_of_time = now.batches >= MOST_BATCHES * (optimizer.gradient_accumulation_steps or 1)
         self.model.stop_training = not now.calibrating or out_of_time
 
-    def on_train_end(self, logs: Logs | None = None) -> None:
-        now = adacomps(self.model)[0].report()
-        if now.calibrated_rate is None:
+    def result(self) -> RateSearch:
+        if self.report.calibrated_rate is None:
             raise ValueError(
-                f"No rate moved the weights in {now.batches} batches. Check that the loss depends "
-                "on the trainable weights, and that the data has not run out."
+                f"No rate moved the weights in {self.report.batches} batches. Check that the loss "
+                "depends on the trainable weights, and that the data has not run out."
             )
-        rates, losses = np.reshape(self.points, (-1, 2)).T
-        self.result = RateSearch(now.calibrated_rate, now.found_progress, rates, losses)
+        rates, losses, calibrating = (
+            np.array(self.history[name]) for name in ("learning_rate", "loss", "calibrating")
+        )
+        climb = calibrating > 0
+        return RateSearch(
+            self.report.calibrated_rate, self.report.found_progress, rates[climb], losses[climb]
+        )

@@ -30,6 +30,8 @@ class LossFeed(keras.callbacks.Callback):
     [1.0]
     """
 
+    _batches_begun = 0
+
     def set_model(self, model: keras.Model) -> None:
         # Not in `on_train_begin`, which may come after another callback has loaded a backup.
         super().set_model(model)
@@ -61,8 +63,6 @@ class LossFeed(keras.callbacks.Callback):
                 skipped=float(now.skipped),
                 rollbacks=float(now.rollbacks),
             )
-
-    _batches_begun = 0
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._batches_begun += 1

@@ -10,7 +10,7 @@ from keras_adacomp.training import backend
 from keras_adacomp.training.state import Tensor
 
 # Stands in for the size of weights that are all zero.
-SMALL_WEIGHT = 1e-2
+USUAL_WEIGHT = 0.3
 
 
 class Snapshot:
@@ -38,4 +38,4 @@ class Snapshot:
             size.append(start)
         count = sum(math.prod(copy.shape) for _, copy in pairs)
         norm = backend.norm(size, dtype)
-        return backend.norm(moved, dtype) / ops.where(norm > 0, norm, SMALL_WEIGHT * count**0.5)
+        return backend.norm(moved, dtype) / ops.where(norm > 0, norm, USUAL_WEIGHT * count**0.5)

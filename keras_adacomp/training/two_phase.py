@@ -76,7 +76,7 @@ class TwoPhase(LossFeed):
         super().on_epoch_begin(epoch, logs)
         # Planned afresh each epoch, as a backup may have been loaded or batches dropped.
         for optimizer in adacomps(self.model):
-            clock = self._plan(optimizer.read_clock(), epoch)
+            clock = self._plan(optimizer.host_clock(), epoch)
             optimizer.plan(clock, restart=epoch == 0)
         self._batches_left = clock.switch - clock.now
 

@@ -1,4 +1,4 @@
-"""The processes of `test_devices`. Each trains on its share of every batch, and saves the result."""
+"""The processes of `test_devices`. Each trains on its share of a batch, and saves the result."""
 
 import json
 import os

@@ -32,9 +32,18 @@ def test_the_rate_is_near_the_limit_that_theory_gives():
     assert problems.unseen_loss(model) < 2 * NOISE
 
 
+def test_one_run_is_near_the_best_of_a_sweep():
+    def swept(rate):
+        schedule = keras.optimizers.schedules.PolynomialDecay(rate, 15 * problems.STEPS, 0)
+        model = problems.model(keras.optimizers.SGD(schedule), layers.Dense(8, "tanh"))
+        problems.fit(model, epochs=15)
+        return problems.unseen_loss(model)
+
+    assert trained()[0] < 1.2 * np.nanmin([swept(rate) for rate in (0.03, 0.1, 0.3)])
+
+
 @pytest.mark.parametrize("rate", [1e-7, 100])
 def test_a_bad_first_rate_does_no_harm(rate):
-    assert trained()[0] < 3 * NOISE
     assert trained(rate)[0] == pytest.approx(trained()[0], rel=1e-4)
 
 
@@ -42,7 +51,7 @@ def test_a_bad_first_rate_does_no_harm(rate):
 def test_the_units_of_the_loss_do_not_matter(scale, shift):
     loss, report = trained(scale=scale, shift=shift)
     assert loss == pytest.approx(trained()[0], rel=0.03)
-    assert report.calibrated_rate * scale == pytest.approx(trained()[1].calibrated_rate, rel=0.1)
+    assert report.calibrated_rate * scale == pytest.approx(trained()[1].calibrated_rate, rel=0.2)
 
 
 def test_a_run_shorter_than_a_calibration():

@@ -83,7 +83,7 @@ def test_a_blow_up_is_undone(step, either_way):
     model = problems.model(Adacomp(), layers.Dense(8))
     watch = problems.Watch({step: set_rate(1e4)})
     problems.fit(model, TwoPhase(), watch, epochs=12)
-    assert model.optimizer.report().rollbacks == (step > 60)
+    assert model.optimizer.report().rollbacks == 1
     assert problems.unseen_loss(model) < 1.3 * NOISE
 
 
