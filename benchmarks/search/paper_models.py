@@ -101,7 +101,7 @@ class Cifar(Problem):
         keras.utils.set_random_seed(trial)
         model.set_weights(self.build().get_weights())
         for variable in model.optimizer.variables:
-            variable.assign(ops.zeros_like(variable))
+            variable.assign(ops.zeros(variable.shape, variable.dtype))
 
         def schedule(epoch: int) -> float:
             cuts = 0 if self.is_mlp else sum(epoch >= share * epochs for share in (0.4, 0.6, 0.8))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .bandits.adaptive import run_noise
-from .bandits.arms import Arm, Bandit, Pull, group_arms, points_of, rank_arms
+from .bandits.arms import Arm, Bandit, Pull, group_arms, points_of, rank_arms, replays_repeat
 from .bandits.heights import Scale
 from .project import Run
 from .space import RangeAxis, SearchSpace, is_rate
@@ -233,8 +233,7 @@ def _result_warnings(space: SearchSpace, arms: Sequence[Arm], runs: Sequence[Run
             f"The best rate lies beside a cliff: at {cliff:.3g} training diverged or was over "
             "twice as bad. Prefer the lower end of the good range."
         )
-    replayed = [arm for arm in ranked if len(arm.losses) > 1]
-    if replayed and all(len(set(arm.losses)) == 1 for arm in replayed):
+    if replays_repeat(ranked):
         found.append(
             "Every replay repeated its score exactly, so the noise is unknown. If `build` sets a "
             "random seed, remove that call, or under ZoomingTuner pass it "

@@ -8,7 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arms import Arm, Domain, Pull, group_arms, points_of, pull_at, rank_arms
+from .arms import (
+    Arm,
+    Domain,
+    Point,
+    Pull,
+    group_arms,
+    points_of,
+    pull_at,
+    rank_arms,
+    replays_repeat,
+)
 from .heights import CEILING, Scale, final_heights
 from .paper import confidence_radii
 from .surface import Evidence, Surface
@@ -67,21 +77,21 @@ class AdaptiveZooming:
         surface = Surface(evidence, domain, rng)
         candidates = _candidates(evidence, arms, domain, rng)
         distances = domain.distances(candidates, points_of(arms))
-        gap = _gap_to_explore(len(pulls), arms, distances, domain)
-        if gap is not None and rank_arms(arms):
+        ranked, gap = rank_arms(arms), _gap_to_explore(len(pulls), arms, distances, domain)
+        if gap is not None and ranked:
             return pull_at(candidates[gap])
 
         played = np.array([arm.plays > 0 for arm in arms])
-        untried = (distances[:, played] > 0).all(1)
+        untried = ((distances > 0) | ~played).all(1)
         uncovered = untried & (distances >= self._radii(arms, surface.noise)).all(1)
-        leaders = points_of(rank_arms(arms)[:3])
+        leaders = points_of(ranked[:3])
         if not len(leaders) and self.scouting:
             leaders = surface.points[:1]
         promise = _promise(surface, candidates, leaders)
         pending = distances[:, [arm.pending > 0 for arm in arms]]
         promise *= np.prod(-np.expm1(-((pending / ELBOW_ROOM) ** 2)), axis=1)
 
-        replay, gain = _replay(arms, heights, surface.noise)
+        replay, gain = _replay(ranked, heights, surface.noise)
         if replay and gain > max(LEAST_GAIN, promise[uncovered].max(initial=0)):
             return pull_at(replay.point)
         # With everything covered and no replay of use, the balls were too wide.
@@ -105,7 +115,7 @@ def _noise_in_heights(pulls: Sequence[Pull], domain: Domain) -> float:
 
 
 def _any_result(pulls: Sequence[Pull]) -> bool:
-    return any(pull.loss is not None and pull.loss < math.inf for pull in pulls)
+    return any(pull.has_result for pull in pulls)
 
 
 def _blind_choice(arms: Sequence[Arm], domain: Domain, rng: np.random.Generator) -> Pull | None:
@@ -126,7 +136,7 @@ def _blind_choice(arms: Sequence[Arm], domain: Domain, rng: np.random.Generator)
 
 def _evidence(
     pulls: Sequence[Pull], arms: Sequence[Arm], domain: Domain
-) -> tuple[Evidence, dict[tuple[float, ...], float]]:
+) -> tuple[Evidence, dict[Point, float]]:
     """Returns the rows to model, and the mean height of every arm that has one."""
     ended = [position for position, pull in enumerate(pulls) if pull.loss is not None]
     heights, doubts = final_heights([pulls[position] for position in ended])
@@ -200,13 +210,11 @@ def _promise(surface: Surface, candidates: np.ndarray, leaders: np.ndarray) -> n
 
 
 def _replay(
-    arms: Sequence[Arm], heights: dict[tuple[float, ...], float], noise: float
+    ranked: Sequence[Arm], heights: dict[Point, float], noise: float
 ) -> tuple[Arm | None, float]:
     """Returns the arm to replay, and how much that is expected to improve the answer."""
-    ranked = rank_arms(arms)
-    replayed = [arm for arm in ranked if len(arm.losses) > 1]
-    if len(ranked) < 2 or (replayed and all(len(set(arm.losses)) == 1 for arm in replayed)):
-        return None, 0.0  # no rival, or training is deterministic
+    if len(ranked) < 2 or replays_repeat(ranked):
+        return None, 0.0
     leader = ranked[0]
     rival = min(ranked[1:], key=lambda arm: heights[arm.point] - 2 * noise / math.sqrt(arm.plays))
     arm = min(leader, rival, key=lambda arm: arm.plays)

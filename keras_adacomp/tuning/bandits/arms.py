@@ -48,7 +48,8 @@ class Domain:
 
     def gaps(self, these: np.ndarray, those: np.ndarray, axis: int) -> np.ndarray:
         """Returns the distance along one axis from each of `these` to each of `those`."""
-        gaps = np.abs(these[:, axis, None] - those[None, :, axis])
+        gaps = np.subtract.outer(these[:, axis], np.ascontiguousarray(those[:, axis]))
+        np.abs(gaps, out=gaps)
         return np.sign(gaps) if axis in self.unordered else gaps
 
     def distances(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
@@ -76,6 +77,10 @@ class Pull:
     budget: int | None = None
     stopped: bool = False
     curve: tuple[float, ...] = ()
+
+    @property
+    def has_result(self) -> bool:
+        return self.loss is not None and self.loss < math.inf
 
 
 @dataclass
@@ -124,6 +129,12 @@ def rank_arms(arms: Iterable[Arm]) -> list[Arm]:
     """Returns the arms that can be the answer, best first: longest trained, then by mean."""
     sound = (arm for arm in arms if arm.mean < math.inf)
     return sorted(sound, key=lambda arm: (-(arm.budget or 0), arm.mean))
+
+
+def replays_repeat(arms: Iterable[Arm]) -> bool:
+    """Whether there have been replays and each gave the same loss, so that more are no use."""
+    replayed = [arm for arm in arms if len(arm.losses) > 1]
+    return bool(replayed) and all(len(set(arm.losses)) == 1 for arm in replayed)
 
 
 def points_of(arms: Iterable[Arm | Pull]) -> np.ndarray:

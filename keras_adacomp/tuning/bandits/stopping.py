@@ -39,7 +39,7 @@ def hopeless(curve: Sequence[float], pulls: Sequence[Pull]) -> bool:
     A slow starter is allowed to go on at its latest pace, and a run whose rate has yet to decay
     to gain what any good finished run gained from this epoch on.
     """
-    finished = [p.curve for p in pulls if p.curve and not p.stopped and _is_result(p.loss)]
+    finished = [p.curve for p in pulls if p.curve and not p.stopped and p.has_result]
     if not finished or len(curve) < 2:
         return False
     epoch, leader = len(curve), min(finished, key=min)
@@ -50,7 +50,3 @@ def hopeless(curve: Sequence[float], pulls: Sequence[Pull]) -> bool:
     seen = max(float(scale(best_by(other, epoch)) - scale(min(other))) for other in good)
     gain = max(CATCH_UP * seen, pace * (len(leader) - epoch))
     return height - gain > MARGIN
-
-
-def _is_result(loss: float | None) -> bool:
-    return loss is not None and loss < math.inf

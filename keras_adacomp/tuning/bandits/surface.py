@@ -19,7 +19,7 @@ COMPONENTS = 192
 # The width taken for an axis that is not on a log scale.
 DEFAULT_DECADES = 4.0
 # How far a height may stray from any valley, as a share of that height.
-WALL_ROUGHNESS = 0.3
+WALL_ROUGHNESS = 0.26
 
 
 @dataclass(frozen=True)
@@ -42,33 +42,34 @@ class Valleys:
 
         self.axis = domain.rate_axis
         self.decades = domain.decades or DEFAULT_DECADES
-        self.centre = np.linspace(-0.03, 1.03, VALLEYS)[:, None]
-        depth = around(1.0, 0.5)
-        self.plateau = np.minimum(around(1.8, 0.65), CEILING)
+        self.centre = np.linspace(-0.02, 1.02, VALLEYS)[:, None]
+        depth = around(1.0, 0.45)
+        plateau = np.minimum(around(1.7, 0.7), CEILING)
         if domain.dimensions > 1:  # among several axes, the rate may not be what matters
             depth[rng.random(VALLEYS) < 0.3] = 0
         # Each side has its height one decade out, and the power by which it grows.
-        self.slope = depth * around(0.13, 0.8), around(1.55, 0.15)
-        self.wall = depth * around(0.3, 0.75), around(2.3, 0.25)
+        slope = depth * around(0.11, 0.6), around(1.6, 0.13)
+        wall = depth * around(0.4, 0.8), around(2.3, 0.2)
         # Often both sides level off at chance, but a wall may also explode or stay low.
         own_limit = rng.random((VALLEYS, 1)) < 0.4
-        self.overflow = np.where(own_limit, np.minimum(around(2.0, 1.3), CEILING), self.plateau)
+        overflow = np.where(own_limit, np.minimum(around(2.0, 1.3), CEILING), plateau)
+        self.sides = np.array([(*slope, plateau), (*wall, overflow)], dtype=np.float32)
         # Not every axis is a rate, so some valleys face the other way.
-        self.facing = np.where(rng.random((VALLEYS, 1)) < 0.02, -1.0, 1.0)
+        self.facing = np.where(rng.random((VALLEYS, 1)) < 0.01, -1.0, 1.0)
 
     def __call__(self, points: np.ndarray, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Returns one row of heights for each valley."""
         centre = self.centre[which]
         if self.axis is None:
             return np.zeros((len(centre), len(points)))
-        offset = (points[:, self.axis] - centre) * self.facing[which] * self.decades
-        size, power, limit = (
-            np.where(offset < 0, low[which], high[which])
-            for low, high in zip(
-                (*self.slope, self.plateau), (*self.wall, self.overflow), strict=True
-            )
+        offset = (points[:, self.axis] - centre) * (self.facing[which] * self.decades)
+        # Single precision is ample for a prior, and its powers are several times as fast.
+        distance = np.abs(offset, dtype=np.float32)
+        low, high = (
+            limit * np.tanh(size / limit * distance**power)
+            for size, power, limit in self.sides[:, :, which]
         )
-        return limit * np.tanh(size * np.abs(offset) ** power / limit)
+        return np.where(offset < 0, low, high).astype(float)
 
 
 class Kernels:
@@ -111,7 +112,8 @@ class Surface:
         self.whiten = np.linalg.inv(factor)
         residuals = evidence.heights - self.valleys(self.points)
 
-        misfit = np.array([np.square(residuals @ whiten.T).sum(1) for whiten in self.whiten])
+        whitened = (whiten @ residuals.T for whiten in self.whiten)
+        misfit = np.array([np.einsum("av,av->v", each, each) for each in whitened])
         volume = 2 * np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(1)
         replays = ((evidence.runs - 1) * np.log(noise) + evidence.scatter / noise).sum(1)
         log_weights = -0.5 * (misfit + (volume + replays)[:, None])
