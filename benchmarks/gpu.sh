@@ -7,7 +7,7 @@ export XLA_PYTHON_CLIENT_PREALLOCATE=false
 
 for KERAS_BACKEND in jax torch; do
   export KERAS_BACKEND
-  python -m pytest -q -n 8 tests/training
+  JAX_DEFAULT_MATMUL_PRECISION=highest python -m pytest -q -n 8 -m backend tests/training
   python -m benchmarks.host_sync
   python -m benchmarks.speed
   python examples/fashion_mnist.py --full "$@"

@@ -59,6 +59,8 @@ class Optax(keras.optimizers.Optimizer):
     def _backend_update_step(self, grads: list, variables: list, learning_rate: Any) -> None:
         weights = [variable.value for variable in variables]
         updates, state = self.transformation().update(grads, self.state(), weights, value=self.loss)
+        # The rate is 1, except where the fault benchmark makes it jump.
+        updates = [learning_rate * update for update in updates]
         values = optax.apply_updates(weights, updates) + jax.tree.leaves(state)
         for variable, value in zip([*variables, *self.slots], values, strict=True):
             variable.assign(value)

@@ -10,10 +10,11 @@ import numpy as np
 from keras import ops
 
 from keras_adacomp.training import arguments, backend, calibration, control, report, saving
+from keras_adacomp.training.backend import Tensor
 from keras_adacomp.training.control import Clock
 from keras_adacomp.training.delegate import Delegate, OptimizerLike
 from keras_adacomp.training.snapshot import Snapshot
-from keras_adacomp.training.state import PROBING, SETTLED, Moves, State, Tensor
+from keras_adacomp.training.state import PROBING, SETTLED, Moves, State
 
 
 @keras.saving.register_keras_serializable(package="keras_adacomp")
@@ -147,7 +148,7 @@ class Adacomp(keras.optimizers.Optimizer):
                 if self.calibrate:
                     (move,) = backend.choose(
                         state.stage == PROBING,
-                        lambda: [self._snapshot.distance(self._state.dtype)],
+                        lambda: [self._snapshot.distance(loss.dtype)],
                         [move],
                     )
                 self._commit(*control.review(state, clock, loss, rate, move, settings))

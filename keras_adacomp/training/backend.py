@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_adacomp.training.state import Tensor
+Tensor = Any
 
 NAME = keras.backend.backend()
 if NAME == "tensorflow":
@@ -18,6 +19,10 @@ elif NAME == "jax":
     import jax
 elif NAME == "torch":
     import torch
+
+# The few functions that run at every step. `keras.ops` would cost an eager step more in checks
+# than in work, and torch's own have the same names and arguments.
+lean = torch if NAME == "torch" else ops
 
 
 def can_branch() -> bool:
@@ -34,10 +39,10 @@ def can_branch() -> bool:
 
 
 def select(flag: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """`ops.where` for tensors of one type, without the checks that dominate an eager step."""
-    if NAME == "torch":
-        return torch.where(flag, chosen, otherwise)
-    return ops.where(flag, chosen, otherwise)
+    """`chosen`, which may be a number or a flag, if `flag` holds, in the type of `otherwise`."""
+    if NAME != "torch":
+        chosen = ops.cast(chosen, otherwise.dtype)
+    return lean.where(flag, chosen, otherwise)
 
 
 def choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
@@ -91,7 +96,7 @@ def checked_loss(loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
     they would leave an adaptive optimizer's state infinite.
     """
     size = norm([grad for grad in grads if grad is not None], loss.dtype)
-    loss = ops.where(ops.isfinite(loss + size), loss, float("nan"))
+    loss = select(~(abs(loss + size) < math.inf), math.nan, loss)
     if NAME == "tensorflow" and tf.distribute.has_strategy():
         # Keras has already divided each replica's loss by their number.
         return tf.distribute.get_replica_context().all_reduce("SUM", loss)
@@ -107,7 +112,8 @@ def norm(tensors: Sequence[Tensor], dtype: Any) -> Tensor:
         values = [t.values if isinstance(t, tf.IndexedSlices) else t for t in tensors]
         return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(tf.cast(value, dtype)) for value in values]))
     if NAME == "torch":
-        return ops.cast(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors))), dtype)
+        # Private, but one call for all the tensors; torch's own gradient clipping relies on it.
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors))).to(dtype)
     values = [t.data if hasattr(t, "indices") else t for t in tensors]
     return sum((value.astype(dtype) ** 2).sum() for value in values) ** 0.5
 

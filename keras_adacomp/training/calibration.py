@@ -10,7 +10,8 @@ import keras
 from keras import ops
 
 from keras_adacomp.training import equation
-from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State, Tensor
+from keras_adacomp.training.backend import Tensor
+from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State
 
 PROBE_RATE = 1e-10
 FIRST_MOVE = 3e-4  # of the weights' norm, in the climb's first update

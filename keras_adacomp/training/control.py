@@ -10,7 +10,8 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_adacomp.training import calibration, equation, faults
-from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State, Tensor
+from keras_adacomp.training.backend import Tensor, lean
+from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State
 
 NEVER = 2**31 - 1
 WINDOWS_PER_RUN = 20
@@ -92,7 +93,7 @@ def rate_now(state: State, clock: Clock, second_rate: Tensor, settings: Settings
         dtype = rate.dtype
         done = ops.cast(clock.now - clock.switch, dtype) / ops.cast(clock.end - clock.switch, dtype)
         decayed = second_rate * equation.SCHEDULES[settings.schedule](done)
-        rate = ops.where(state.phase == 2, decayed, rate)
+        rate = lean.where(state.phase == 2, decayed, rate)
     if settings.calibrate:
         rate = rate * _warmth(state)
     return equation.bounded(rate * state.scale)
@@ -101,7 +102,7 @@ def rate_now(state: State, clock: Clock, second_rate: Tensor, settings: Settings
 def _warmth(state: State) -> Tensor:
     # Half as long as calibration took, so that a short run gets a short warm-up.
     steps = state.calibration_steps / 2 + 1
-    return ops.minimum(state.age + 1, steps) / steps
+    return lean.minimum(state.age + 1, steps) / steps
 
 
 def _update(state: State, loss: Tensor, settings: Settings) -> State:
@@ -181,7 +182,7 @@ def _supervise(
     )
     state = state.where(back, accept=0)
     save = keep & ~back
-    state = faults.set_alarm(state.where(save, safe_scale=state.scale), settings.batches)
+    state = faults.set_alarm(faults.trust_scale(state, save), settings.batches)
     return state, Moves(
         probed.save | judged.save | save,
         probed.load | judged.load | back,

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_adacomp.training import backend
-from keras_adacomp.training.state import Tensor
+from keras_adacomp.training.backend import Tensor
 
 OptimizerLike = str | dict | keras.Optimizer
 # Options that span updates, or come before them, so they work only on the outer optimizer.
@@ -72,7 +72,7 @@ class Delegate:
         self.optimizer.learning_rate.assign(rate)
         # Private, because `apply` would check the variables and constrain them a second time.
         self.optimizer._backend_apply_gradients(grads, variables)
-        self.optimizer.iterations.assign_add(1)
+        self.optimizer.iterations.assign(backend.read(self.optimizer.iterations) + 1)
 
     def forget(self) -> None:
         """Return the optimizer's state to what it was when built."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_adacomp.training.state import Tensor
+from keras_adacomp.training.backend import Tensor, lean
 
 # The paper allows any beta above 0.5, but the factor for a rise tends to 10/11 - 1/(2 beta).
 LOWEST_BETA, HIGHEST_BETA = 0.55, 5.0
@@ -41,4 +41,4 @@ def next_rate(rate: Tensor, loss_decrease: Tensor, beta: float, min_delta: float
 
 def bounded(rate: Tensor) -> Tensor:
     """The nearest rate that float32 can invert."""
-    return ops.clip(rate, LOWEST_RATE, HIGHEST_RATE)
+    return lean.clip(rate, LOWEST_RATE, HIGHEST_RATE)

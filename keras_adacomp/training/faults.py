@@ -7,7 +7,8 @@ keeps doing well is the run rolled back; a false alarm costs a few batches and n
 
 from keras import ops
 
-from keras_adacomp.training.state import Moves, State, Tensor
+from keras_adacomp.training.backend import Tensor
+from keras_adacomp.training.state import Moves, State
 
 SUSPECT_SPREADS = 5
 OUTLIER_SPREADS = 20
@@ -73,6 +74,11 @@ def roll_back(state: State, flag: Tensor, warmth: Tensor) -> State:
     scale = ops.minimum(state.scale * warmth / 2, state.safe_scale)
     state = state.where(flag, scale=scale, safe_scale=scale, age=0, count=0, total=0, jitter=0)
     return state.count_up("rollbacks", flag)
+
+
+def trust_scale(state: State, flag: Tensor) -> State:
+    """If `flag` holds, a snapshot is being taken. A rate that was just raised is not yet safe."""
+    return state.where(flag, safe_scale=ops.minimum(state.scale, 1.25 * state.safe_scale))
 
 
 def fade_peak(state: State, flag: Tensor) -> State:

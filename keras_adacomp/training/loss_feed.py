@@ -9,8 +9,9 @@ from keras import ops
 
 from keras_adacomp.training import backend, report
 from keras_adacomp.training.adacomp import Adacomp
+from keras_adacomp.training.backend import Tensor
 from keras_adacomp.training.control import Clock
-from keras_adacomp.training.state import State, Tensor
+from keras_adacomp.training.state import State
 
 Logs = dict[str, Any]
 

@@ -23,6 +23,7 @@ class Report:
         calibrated_rate: The rate that calibration chose, or None.
         calibration_steps: The updates that calibration took.
         found_progress: Whether the loss clearly fell during calibration.
+        lost_progress: Whether it has since gone back to where it began.
         phase: 1, or 2 between T1 and the end of a `TwoPhase` run.
         mean_rate: The mean rate of phase one, from which phase two starts.
         batches: The batches seen, skipped ones included.
@@ -36,6 +37,7 @@ class Report:
     calibrated_rate: float | None
     calibration_steps: int
     found_progress: bool
+    lost_progress: bool
     phase: int
     mean_rate: float
     batches: int
@@ -46,12 +48,15 @@ class Report:
     @classmethod
     def of(cls, state: State, batches: int, learning_rate: float) -> "Report":
         """From a state of Python numbers."""
+        start = state.first_loss - (state.first_loss - state.best_loss) / 10
+        lost = state.stage == SETTLED and state.level > start
         return cls(
             learning_rate=learning_rate,
             calibrating=state.stage != SETTLED,
             calibrated_rate=state.chosen_rate or None,
             calibration_steps=int(state.calibration_steps),
             found_progress=bool(state.progress),
+            lost_progress=bool(state.progress) and lost,
             phase=int(state.phase),
             mean_rate=state.mean_rate * (state.switch_scale if state.phase == 2 else state.scale),
             batches=batches,
@@ -76,6 +81,8 @@ def announce(now: Report, before: Report | None) -> None:
         return
     if now.skipped == now.batches:
         raise untrained_error(now.batches)
+    if before and before.batches > now.batches:  # an earlier checkpoint has been loaded
+        before = None
     skipped = now.skipped - (before.skipped if before else 0)
     rollbacks = now.rollbacks - (before.rollbacks if before else 0)
     messages = []
@@ -104,6 +111,11 @@ def announce(now: Report, before: Report | None) -> None:
             "Calibration found no progress: no rate clearly lowered the loss, so it chose a "
             f"cautious {now.calibrated_rate:.2g}. That is usual for a trained model. For a new "
             "one, check that the targets depend on the inputs and that the data is shuffled."
+        )
+    elif now.lost_progress:
+        messages.append(
+            "The loss is back where training began. Unless the data has grown harder, the model "
+            "has collapsed: train again with `base='adam'`, `global_clipnorm` or a lower `beta`."
         )
     elif now.phase == 1 and now.learning_rate < 2 * equation.LOWEST_RATE:
         messages.append(

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 from keras import ops
 
 from keras_adacomp.training import backend
-from keras_adacomp.training.state import Tensor
+from keras_adacomp.training.backend import Tensor
 
 # Stands in for the size of weights that are all zero.
 USUAL_WEIGHT = 0.3
@@ -27,7 +28,7 @@ class Snapshot:
             weight.assign(backend.select(load, old, new))
             copy.assign(backend.select(save, new, old))
 
-    def distance(self, dtype: str) -> Tensor:
+    def distance(self, dtype: Any) -> Tensor:
         """How far the weights are from the snapshot, relative to its norm."""
         # A constraint moves a weight whatever the rate, so such weights are the last resort.
         pairs = [pair for pair in self.pairs if pair[0].constraint is None] or self.pairs

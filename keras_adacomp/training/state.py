@@ -1,10 +1,8 @@
 """Every scalar that the rules keep, as one record that is stored as one vector."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from keras import ops
-
-Tensor = Any
+from keras_adacomp.training.backend import Tensor, select
 
 # The stages of calibration.
 PROBING, CLIMBING, SETTLED = 0, 1, 2
@@ -68,12 +66,8 @@ class State(NamedTuple):
 
     def where(self, flag: Tensor, **changes: Tensor) -> Self:
         """This state, with the changes made only if `flag` holds."""
-        dtype = self.rate.dtype
         return self._replace(
-            **{
-                name: ops.where(flag, ops.cast(value, dtype), getattr(self, name))
-                for name, value in changes.items()
-            }
+            **{name: select(flag, value, getattr(self, name)) for name, value in changes.items()}
         )
 
     def count_up(self, name: str, flag: Tensor) -> Self:

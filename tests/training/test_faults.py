@@ -87,6 +87,27 @@ def test_a_blow_up_is_undone(step, either_way):
     assert problems.unseen_loss(model) < 1.3 * NOISE
 
 
+def test_a_jump_is_undone_wherever_it_falls_in_a_window():
+    model = problems.model(Adacomp(), layers.Dense(8))
+    problems.fit(model)
+    start = model.get_weights(), [np.array(v.numpy()) for v in model.optimizer.variables]
+    rate = model.optimizer.report().learning_rate
+    for step in range(18):
+        model.set_weights(start[0])
+        model.optimizer.set_weights(start[1])
+        problems.fit(model, problems.Watch({step + 1: set_rate(1e4)}), epochs=1)
+        assert model.optimizer.report().rollbacks == 1
+        assert model.optimizer.report().learning_rate < rate
+
+
+def test_a_loss_that_creeps_back_to_its_start_is_reported():
+    x, y = long_data(epochs=25)
+    creep = np.clip(np.linspace(-0.4, 1, len(y)), 0, 1)[:, None]
+    y += (3.5 * creep**2 * np.random.default_rng(0).choice([-1, 1], y.shape)).astype("float32")
+    with pytest.warns(AdacompWarning, match="back where training began"):
+        problems.fit(problems.model(Adacomp(base="adam")), data=(x, y), epochs=1)
+
+
 def test_a_float16_blow_up_is_undone():
     model = problems.model(
         keras.optimizers.LossScaleOptimizer(Adacomp()), layers.Dense(8, dtype="mixed_float16")

@@ -30,6 +30,8 @@ def run(*callbacks, rate=0.03, beta=5, **options):
 @pytest.mark.parametrize("switch", [None, 17])
 @pytest.mark.parametrize("mode", [{"run_eagerly": True}, {}, {"jit_compile": True}], ids=str)
 def test_losses_rates_and_weights_match_numpy(mode, switch):
+    if problems.BACKEND == "torch" and "jit_compile" in mode and not switch:
+        pytest.skip("torch.compile is slow, and the run with a switch covers this one")
     first, last, rates, history = run(*[TwoPhase(switch)] if switch else [], beta=0.6, **mode)
     losses, expected_rates, expected = reference.algorithm_1(BATCHES, first, 0.03, 0.6, switch)
     close(rates, expected_rates)

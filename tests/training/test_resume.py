@@ -35,6 +35,7 @@ def resume(path, epoch):
         return resumed.finish(resumed.new_model(), keras.callbacks.BackupAndRestore(path))
     if path.suffix == ".keras":
         model = keras.saving.load_model(path)
+        model.jit_compile &= problems.BACKEND != "torch"  # a minute's work, for a file from JAX
     else:
         model = resumed.new_model()
         model.load_weights(path)

@@ -1,0 +1,129 @@
+"""The Adacomp paper's results beside ours."""
+
+from collections.abc import Sequence
+
+from benchmarks import records
+from benchmarks.paper import EXPERIMENTS, Run, shrunk
+from benchmarks.tables import NOT_RUN, select, table
+
+# Table 3, at first rates of 0.001, 0.01, 0.1 and 1.
+FASHION_MNIST = {
+    "literal": [89.94, 90.88, 90.24, 89.25],
+    "sgd": [83.31, 88.60, 92.26, 10.00],
+    "momentum": [91.11, 92.24, 86.14, 10.00],
+    "adagrad": [89.36, 91.92, 90.58, 10.00],
+    "rmsprop": [91.79, 10.00, 10.00, 10.00],
+    "adadelta": [83.15, 88.31, 92.45, 92.46],
+    "adam": [92.06, 88.62, 10.00, 10.00],
+    "adamax": [92.52, 91.10, 86.82, 10.00],
+}
+KMNIST = {"literal": [93.96, 91.90, 93.51, 93.11]}
+CIFAR_100 = {"literal": [63.96, 62.14, 63.50, 63.50]}
+# Table 2: how many of 25 first rates end above 98%, and their mean epochs to get there.
+TO_98 = {
+    "literal": (25, 0.92),
+    "sgd": (13, 1.46),
+    "momentum": (11, 1.09),
+    "adagrad": (12, 1.83),
+    "rmsprop": (6, 2.67),
+    "adadelta": (19, 2.26),
+    "adam": (4, 1.75),
+    "adamax": (9, 3.5),
+}
+
+
+def _found(run: Run, backend: str = "jax") -> list[records.Record]:
+    """At the paper's size if that has been run, and else at the small one."""
+    full, small = (select("paper", backend=backend, **r._asdict()) for r in (run, shrunk(run)))
+    return full or small
+
+
+def _cell(run: Run, backend: str, published: dict) -> str:
+    found = _found(run, backend)
+    cell = (
+        f"{100 * found[0]['accuracies'][-1]:.2f}{'†' * bool(found[0]['images'])}" if found else "–"
+    )
+    return f"{cell} ({published[run]:.2f})" if run in published else cell
+
+
+def _grid(
+    name: str, labels: Sequence[str], axis: str, published: dict | None = None, backend: str = "jax"
+) -> str:
+    """A column for each value of `axis`. Rows with neither a run nor a published figure go."""
+    groups: dict[tuple, list[Run]] = {}
+    for run in EXPERIMENTS[name]:
+        groups.setdefault(tuple(getattr(run, label) for label in labels), []).append(run)
+    figures = {
+        run: figure
+        for runs in groups.values()
+        for run, figure in zip(runs, (published or {}).get(runs[0].method, []), strict=False)
+    }
+    rows = [[*key, *(_cell(r, backend, figures) for r in runs)] for key, runs in groups.items()]
+    rows = [row for row in rows if set(row[len(labels) :]) != {"–"}]
+    values = dict.fromkeys(f"{getattr(run, axis):g}" for run in EXPERIMENTS[name])
+    return table([*labels, *values], rows) if rows else f"{NOT_RUN.capitalize()}."
+
+
+def first_rates() -> str:
+    return _grid("first_rates", ["method"], "rate")
+
+
+def epochs_to_98() -> str:
+    rows = []
+    for method in ("default", *TO_98):
+        runs = [run for run in EXPERIMENTS["first_rates"] if run.method == method]
+        curves = [found["accuracies"] for run in runs for found in _found(run)]
+        epochs = [
+            1 + [accuracy >= 0.98 for accuracy in curve].index(True)
+            for curve in curves
+            if curve[-1] >= 0.98
+        ]
+        count, speed = TO_98.get(method, (None, "–"))
+        rows.append(
+            [
+                method,
+                f"{len(epochs)} of {len(curves)}" if curves else NOT_RUN,
+                f"{count} of 25" if count else "–",
+                f"{sum(epochs) / len(epochs):.2f}" if epochs else "–",
+                speed,
+            ]
+        )
+    return table(["method", "Rates that reach 98%", "published", "Mean epochs", "published"], rows)
+
+
+def batch_sizes() -> str:
+    return _grid("batch_sizes", ["method"], "batch_size")
+
+
+def seeds() -> str:
+    return _grid("seeds", ["method"], "seed")
+
+
+def beta() -> str:
+    return _grid("beta", ["rate"], "beta")
+
+
+def cifar10() -> str:
+    return _grid("cifar10", ["net", "method"], "rate")
+
+
+def fashion_mnist() -> str:
+    return _grid("fashion_mnist", ["method"], "rate", FASHION_MNIST)
+
+
+def fashion_mnist_on_torch() -> str:
+    return _grid("fashion_mnist", ["method"], "rate", backend="torch")
+
+
+def kmnist() -> str:
+    return _grid("kmnist", ["method"], "rate", KMNIST)
+
+
+def cifar100() -> str:
+    return _grid("cifar100", ["method"], "rate", CIFAR_100)
+
+
+TABLES = (
+    *(first_rates, epochs_to_98, batch_sizes, seeds, beta, cifar10),
+    *(fashion_mnist, fashion_mnist_on_torch, kmnist, cifar100),
+)

@@ -1,0 +1,55 @@
+"""Step time, compile time, memory, and waits for the GPU."""
+
+from benchmarks import records
+from benchmarks.tables import select, table
+
+CASES = {
+    "fit": "`fit`",
+    "calibration": "calibration",
+    "phase_one": "phase one",
+    "phase_two": "phase two",
+    "train_on_batch": "`train_on_batch`",
+    "loop": "own loop",
+}
+
+
+def _steps(device: str) -> str:
+    rows = []
+    for run in select("speed", device=device, case="fit"):
+        where = {name: run[name] for name in ("backend", "device", "model")}
+        ratios = {each["case"]: each.get("ratio") for each in select("speed", **where)}
+        cells = (f"{ratios[case]:.2f}" if case in ratios else "–" for case in CASES)
+        rows.append([run["backend"], run["model"], f"{run['base_ms']:.3g}", *cells])
+    return table(["Backend", "Model", "Adam, ms", *CASES.values()], sorted(rows))
+
+
+def cpu() -> str:
+    return _steps("cpu")
+
+
+def gpu() -> str:
+    return _steps("gpu")
+
+
+def start_up() -> str:
+    rows = (
+        [
+            *(run[name] for name in ("device", "backend", "model")),
+            f"{run['base_seconds']:.1f}",
+            f"{run['seconds']:.1f}",
+            f"{run['base_mib']:.0f}",
+            f"{run['mib']:.0f}",
+        ]
+        for run in select("speed", case="start_up")
+    )
+    header = ["Device", "Backend", "Model", "Adam, s", "Adacomp, s", "Adam, MiB", "Adacomp, MiB"]
+    return table(header, sorted(rows))
+
+
+def waits() -> str:
+    counts = {(run["backend"], run["ours"]): run["waits"] for run in records.read("host_sync")}
+    rows = ([name, counts[name, False], counts[name, True]] for name in ("jax", "torch"))
+    return table(["Backend", "Adam", "Adacomp with `TwoPhase`"], rows)
+
+
+TABLES = cpu, gpu, start_up, waits
