@@ -50,6 +50,8 @@ class Valleys:
         # Each side has its height one decade out, and the power by which it grows.
         slope = depth * around(0.11, 0.6), around(1.6, 0.13)
         wall = depth * around(0.4, 0.8), around(2.3, 0.2)
+        # Some walls are cliffs, as where plain SGD diverges or every unit dies.
+        wall[0][rng.random(VALLEYS) < 0.15] *= 8
         # Often both sides level off at chance, but a wall may also explode or stay low.
         own_limit = rng.random((VALLEYS, 1)) < 0.4
         overflow = np.where(own_limit, np.minimum(around(2.0, 1.3), CEILING), plateau)
