@@ -8,6 +8,7 @@ import pytest
 from keras_adacomp.tuning import bandit_oracle
 from keras_adacomp.tuning.bandits import stopping
 from keras_adacomp.tuning.bandits.arms import Pull
+from keras_adacomp.tuning.bandits.heights import final_heights
 from keras_adacomp.tuning.supervisor import Supervisor
 
 from .scripted import best_values, bowl, in_turn, rate_bowl, search
@@ -116,3 +117,10 @@ def test_a_discrete_arm_that_was_scouted_is_later_run_in_full(tmp_path):
     tuner = search(Supervisor("val_loss", 50, seed=0), tmp_path, score, declare)
     assert best_values(tuner) == {"learning_rate": 1e-2}
     assert len(tuner.seen) < 10
+
+
+def test_the_later_a_run_was_stopped_the_more_its_forecast_is_trusted():
+    behind = [1.2 * loss for loss in LEADER]
+    pulls = [Pull((n / 10,), behind[n - 1], stopped=True, curve=tuple(behind[:n])) for n in (1, 8)]
+    _, (early, late, whole) = final_heights([*pulls, Pull((0.5,), min(LEADER), curve=LEADER)])
+    assert early > math.log(1.2) > 5 * late > whole == 0

@@ -15,12 +15,12 @@ from .arms import Pull
 CEILING = 2.5
 # A search whose results differ by less than this has a large constant in its objective.
 LEAST_SPREAD = 0.15
-# The share of an early lead or deficit that is left at the end of training, and its doubt.
+# The share of an early lead or deficit that is left at the end of training.
 GAP_KEPT = 0.7
-GAP_DOUBT = 0.2
+# The error of a forecast made at the very start, for a run that is level with the best.
+DOUBT = 0.25
 MISJUDGED = 2.0
 REFERENCES = 5
-LEAST_DOUBT = 0.2
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ def final_heights(pulls: Sequence[Pull]) -> tuple[np.ndarray, np.ndarray]:
         rows = stopped & (lengths == epoch)
         gaps = GAP_KEPT * np.minimum(heights[rows] - then[0], CEILING)
         heights[rows] = gaps + np.median(errors)
+        # A run that was stopped late is nearly known, and its neighbours need not be tried again.
+        untrained = max(1 - epoch / max(len(whole[0].curve), 1), 0.1)
         # Where this forecast would have misjudged the finished runs, it is trusted the less.
-        doubts[rows] = LEAST_DOUBT + GAP_DOUBT * np.abs(gaps) + MISJUDGED * errors.std()
+        doubts[rows] = DOUBT * (1 + np.abs(gaps)) * untrained**2 + MISJUDGED * errors.std()
     return np.minimum(heights, CEILING), doubts
