@@ -25,8 +25,8 @@ def train(optimizer, *callbacks):
 
 
 train(keras.optimizers.Adam())
-optimizer, trace = Adacomp(base="adam"), RunTrace()
-train(optimizer, TwoPhase(), trace)
+optimizer, trace = Adacomp(base="muon"), RunTrace()
+train(optimizer, TwoPhase(0.3), trace)
 print(optimizer.report())
 plot_run(trace).figure.savefig("regression.png")
 print("Saved regression.png")

@@ -96,7 +96,7 @@ def checked_loss(loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
     they would leave an adaptive optimizer's state infinite.
     """
     size = norm([grad for grad in grads if grad is not None], loss.dtype)
-    loss = select(~(abs(loss + size) < math.inf), math.nan, loss)
+    loss = lean.where(abs(loss + size) < math.inf, loss, loss * math.nan)
     if NAME == "tensorflow" and tf.distribute.has_strategy():
         # Keras has already divided each replica's loss by their number.
         return tf.distribute.get_replica_context().all_reduce("SUM", loss)

@@ -30,7 +30,7 @@ def probe(state: State, move: Tensor, budget: Tensor) -> tuple[State, Moves]:
     """
     probing = state.stage == PROBING
     measured = probing & (state.count > 0)
-    too_far = measured & ~(move < 1e-2)
+    too_far = measured & ((move >= 1e-2) | ops.isnan(move))
     found = measured & ~too_far & (move > 1e-6)
     factor = ops.where(ops.isfinite(move), FIRST_MOVE / (move + FIRST_MOVE * 1e-4), 1e-6)
     rate = equation.bounded(state.unit * factor)

@@ -1,7 +1,7 @@
 """An optimizer that takes Adacomp's steps for it: the base, or phase two's successor."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import keras
 from keras import ops
@@ -9,7 +9,7 @@ from keras import ops
 from keras_adacomp.training import backend
 from keras_adacomp.training.backend import Tensor
 
-OptimizerLike = str | dict | keras.Optimizer
+OptimizerLike: TypeAlias = str | dict | keras.Optimizer
 # Options that span updates, or come before them, so they work only on the outer optimizer.
 OUTER_OPTIONS = {
     "use_ema": ("ema_momentum", "ema_overwrite_frequency"),

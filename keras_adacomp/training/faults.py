@@ -42,7 +42,9 @@ def guess_level(state: State, flag: Tensor, loss: Tensor, spread: Tensor) -> Sta
 
 def judge(state: State, loss: Tensor, active: Tensor) -> tuple[State, Moves, Tensor]:
     """Decide, if `active`, on one batch. The last result is whether the run has blown up."""
-    finite, fine = ops.isfinite(loss), loss <= state.alarm
+    # TensorFlow rewrites ~(a <= b) as a > b, so no comparison alone may stand for "not NaN".
+    finite = ops.isfinite(loss)
+    fine = finite & (loss <= state.alarm)
     on_snapshot = active & (state.swapped > 0)
     on_newest = active & ~on_snapshot
     excess = loss - state.level

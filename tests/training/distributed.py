@@ -6,6 +6,7 @@ import sys
 
 import keras
 import numpy as np
+import pytest
 
 from keras_adacomp import Adacomp, TwoPhase
 from tests.training import problems
@@ -22,9 +23,12 @@ def new_model():
     return problems.model(Adacomp(base="adam"))
 
 
+def two_phase():
+    return TwoPhase(203, lambda rate: keras.optimizers.SGD(rate / 4, momentum=0.5))
+
+
 def train(model, *arguments, **options):
-    callback = TwoPhase(203, lambda rate: keras.optimizers.SGD(rate / 4, momentum=0.5))
-    problems.fit(model, callback, data=arguments or data(), **options)
+    problems.fit(model, two_phase(), data=arguments or data(), **options)
     return summary(model)
 
 
@@ -47,13 +51,31 @@ def mirrored():
 
 
 def multi_worker():
+    """By hand, since Keras's `fit` fails under this strategy with any optimizer."""
     import tensorflow as tf
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     with strategy.scope():
         model = new_model()
     dataset = tf.data.Dataset.from_tensor_slices(data()).batch(problems.BATCH)
-    return train(model, dataset, batch_size=None)
+    with strategy.scope():
+        stock = problems.model("sgd")
+    with pytest.raises(ValueError, match="PerReplica"):
+        stock.fit(dataset, verbose=0)
+
+    callbacks = keras.callbacks.CallbackList(
+        [two_phase()], model=model, epochs=problems.EPOCHS, steps=problems.STEPS
+    )
+    with strategy.scope():
+        model.optimizer.build(model.trainable_variables)
+    step = tf.function(lambda batch: strategy.run(model.train_step, (batch,)))
+    batches = strategy.experimental_distribute_dataset(dataset)
+    callbacks.on_train_begin()
+    for epoch in range(problems.EPOCHS):
+        callbacks.on_epoch_begin(epoch)
+        for batch in batches:
+            step(batch)
+    return summary(model)
 
 
 def data_parallel():
