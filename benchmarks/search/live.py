@@ -21,8 +21,9 @@ from benchmarks.tasks import EPOCHS, TASKS
 from keras_adacomp.tuning import ZoomingTuner
 
 LIVE_TASKS = ["mlp", "housing", "wide"]
-PEERS = ["Optuna GP (3)", "Optuna TPE (3), median pruner"]  # the first to a hit in the replays
-SEEDS = range(1, 20, 3)
+# The quickest to a first hit in the replays of these tasks, without and with pruning.
+PEERS = ["Optuna GP (3)", "Optuna TPE (3), halving pruner"]
+SEEDS = range(1, 20, 4)
 
 
 class Live(Replay):
@@ -84,7 +85,7 @@ def zooming_tuner(ledger: Ledger, seed: int) -> None:
 
 def measure(task: str, searcher: str, seed: int, data_dir: Path) -> records.Record:
     keras.backend.clear_session()
-    ledger = Ledger(Live(task, seed, data_dir), most_epochs=20 * EPOCHS, until_hit=True)
+    ledger = Ledger(Live(task, seed, data_dir), most_trials=20, until_hit=True)
     return ledger.run(zooming_tuner if searcher == "ZoomingTuner" else SEARCHERS[searcher], seed)
 
 

@@ -1,24 +1,33 @@
-"""Rewrites the tables of docs/search-benchmarks.md from the records.
+"""Rewrites the tables and the figure of docs/search-benchmarks.md from the records.
 
 python -m benchmarks.search.report
 """
 
 import math
-import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks import records
 from benchmarks.search.ledger import BUDGETS, TOLERANCE
+from benchmarks.tables import NOT_RUN, fill, select, table
 from benchmarks.tasks import EPOCHS, TASKS
 
 PAGE = Path(__file__).parents[2] / "docs" / "search-benchmarks.md"
-NOT_RUN = "not run"
+FIGURE = PAGE.parent / "figures" / "search.png"
 LITERAL = "Zooming, paper, radius/10"
+LEADERS = [
+    "ZoomingTuner",
+    "ZoomingOracle",
+    "Optuna GP (3)",
+    "KerasTuner Bayesian",
+    "Optuna TPE (3), median pruner",
+    "Log grid",
+]
 # The paper's own figures.
 TABLE_1 = {
     "HyperOpt": ["0.37, 0.38", "0, 0", "0.11, 0.02"],
@@ -42,15 +51,6 @@ TABLE_4 = {
 }
 
 
-def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
-def select(name: str, **wanted: Any) -> list[records.Record]:
-    return [each for each in records.read(name) if wanted.items() <= each.items()]
-
-
 def distinct(name: str, field: str) -> list[Any]:
     return list(dict.fromkeys(each[field] for each in records.read(name)))
 
@@ -70,11 +70,15 @@ def _percent(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.1%}"
 
 
+def _replays(searcher: str, held_out: bool) -> list[records.Record]:
+    found = select("search_replay", searcher=searcher)
+    return [each for each in found if TASKS[each["task"]].held_out == held_out]
+
+
 def _replay(held_out: bool) -> str:
     rows = []
     for searcher in distinct("search_replay", "searcher"):
-        found = select("search_replay", searcher=searcher)
-        found = [each for each in found if TASKS[each["task"]].held_out == held_out]
+        found = _replays(searcher, held_out)
         excess = _excess(found)
         hits = [hit or math.inf for each in found for hit in each["first_hit"]]
         # Every size of grid is a separate search, so it has no first hit.
@@ -95,13 +99,12 @@ def held_out() -> str:
 
 
 def by_task() -> str:
-    searchers = ["ZoomingTuner", "ZoomingOracle", "Optuna GP (3)", "KerasTuner Bayesian", "Log grid"]
     rows = [
         [name + " (held out)" * task.held_out]
-        + [_crossing(_excess(select("search_replay", task=name, searcher=s))) for s in searchers]
+        + [_crossing(_excess(select("search_replay", task=name, searcher=s))) for s in LEADERS]
         for name, task in TASKS.items()
     ]
-    return table(["Task", *searchers], rows)
+    return table(["Task", *LEADERS], rows)
 
 
 def live() -> str:
@@ -211,13 +214,23 @@ def table4() -> str:
 TABLES = tuning, held_out, by_task, live, harder, overhead, table1, table2, table3, table4
 
 
-def render(page: str) -> str:
-    """Fills in what lies between each `<!-- name -->` and the next `<!-- end -->`."""
-    for make in TABLES:
-        marks = rf"(<!-- {make.__name__} -->\n).*?(<!-- end -->)"
-        page = re.sub(marks, rf"\g<1>{make()}\n\g<2>", page, flags=re.DOTALL)
-    return page
+def figure() -> Figure:
+    drawing = Figure(figsize=(10, 3.6), layout="constrained")
+    axes = drawing.subplots(1, 2, sharey=True)
+    for ax, title in zip(axes, ["Tuning tasks", "Held-out tasks"], strict=True):
+        for searcher in LEADERS:
+            excess = _excess(_replays(searcher, held_out=ax is axes[1]))
+            runs, percent = np.array(list(excess)) / EPOCHS, 100 * np.array(list(excess.values()))
+            width = 2.5 if searcher.startswith("Zooming") else 1.2
+            ax.step(runs, percent, where="post", label=searcher, linewidth=width)
+        ax.axhline(100 * TOLERANCE, color="0.5", linestyle=":")
+        ax.set(title=title, xlabel="cost, in whole runs", xlim=(0, 16), yscale="log")
+    axes[0].set_ylabel("answer's error above the best")
+    axes[0].set_yticks([0.5, 2, 10, 50], ["0.5%", "2%", "10%", "50%"])
+    axes[1].legend(fontsize="small")
+    return drawing
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    PAGE.write_text(fill(PAGE.read_text(encoding="utf-8"), TABLES), encoding="utf-8")
+    figure().savefig(FIGURE)
