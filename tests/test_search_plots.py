@@ -10,6 +10,8 @@ from keras_adacomp.tuning import ZoomingOracle
 from tests.tuning.scripted import in_turn, search
 from tests.tuning.test_resume import FIXTURE
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner", "ignore:All-NaN")
+
 
 @pytest.fixture(autouse=True)
 def no_windows():

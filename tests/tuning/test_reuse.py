@@ -130,6 +130,7 @@ def tokens(build, rate):
 
 
 @pytest.mark.backend
+@pytest.mark.skipif(not COMPILES, reason="torch has no compiled step to lend")
 @pytest.mark.parametrize(
     "build",
     [

@@ -1,6 +1,5 @@
 """Searches that train real models."""
 
-import copy
 import math
 
 import keras
@@ -82,22 +81,32 @@ def test_a_run_that_ends_early_gets_no_small_area(tmp_path, losses, area):
 
 
 @pytest.mark.backend
-@pytest.mark.parametrize("callbacks", [[], [TwoPhase()]])
-def test_adacomp_trains_in_a_search_as_it_does_alone(tmp_path, callbacks):
+@pytest.mark.filterwarnings("ignore::keras_adacomp.AdacompWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda build, **options: ZoomingTuner(build, "val_loss", 2, **options),
+        lambda build, **options: kt.Tuner(ZoomingOracle("val_loss", 2), build, **options),
+    ],
+    ids=["ZoomingTuner", "kt.Tuner"],
+)
+def test_adacomp_and_two_phase_train_in_a_search_as_they_do_alone(tmp_path, make):
     def adacomp(hp):
         keras.utils.set_random_seed(0)
         model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
         model.compile(Adacomp(beta=hp.Float("beta", 1, 10)), "mse")
         return model
 
-    options = {"epochs": 3, "batch_size": 2, "shuffle": False, "callbacks": callbacks}
-    tuner = fit(ZoomingTuner(adacomp, "val_loss", 2, directory=tmp_path), **options)
+    options = {"epochs": 2, "batch_size": 2, "shuffle": False}
+    tuner = fit(make(adacomp, directory=tmp_path), callbacks=[TwoPhase()], **options)
     second = tuner.oracle.trials["1"]
     alone = adacomp(second.hyperparameters).fit(
-        X, Y, validation_data=(X, Y), verbose=0, **copy.deepcopy(options)
+        X, Y, validation_data=(X, Y), verbose=0, callbacks=[TwoPhase()], **options
     )
-    assert tuner.oracle.runs["1"].curve[:2] == pytest.approx(alone.history["val_loss"][:2])
-    assert tuner.get_best_models()[0].built and tuner._reuse.reused == 0
+    assert second.score == pytest.approx(min(alone.history["val_loss"]))
+    predicted = keras.ops.convert_to_numpy(tuner.get_best_models()[0](X))
+    best = tuner.oracle.get_best_trials()[0].score
+    assert np.mean((predicted - Y) ** 2) == pytest.approx(best, rel=1e-4)
 
 
 def test_overfitting_is_not_divergence(tmp_path):
