@@ -33,6 +33,8 @@ class BanditOracle(StoredOracle):
     Nothing here raises while KerasTuner's lock is held, since that lock would never be released.
     """
 
+    seed: int
+
     def __init__(
         self,
         bandit: Bandit,
