@@ -66,6 +66,10 @@ def _crossing(excess: dict[int, float]) -> str:
     return f"{within[0] / EPOCHS:g}" if within else f"over {max(excess) // EPOCHS}"
 
 
+def _runs(crossing: str) -> float:
+    return math.inf if crossing.startswith("over") else float(crossing)
+
+
 def _percent(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.1%}"
 
@@ -85,9 +89,26 @@ def _replay(held_out: bool) -> str:
         first = "-" if searcher == "Log grid" else f"{statistics.median(hits) / EPOCHS:g}"
         cells = [_percent(excess.get(runs * EPOCHS)) for runs in (3, 4, 5, 8, 16)]
         rows.append([searcher, _crossing(excess), first.replace("inf", "never"), *cells])
-    rows.sort(key=lambda row: math.inf if "over" in row[1] else float(row[1]))
+    rows.sort(key=lambda row: _runs(row[1]))
     costs = ["Searcher", "Runs to a mean of 2%", "Median runs to a first hit"]
     return table([*costs, "After 3 runs", 4, 5, 8, 16], rows)
+
+
+def search_headline() -> str:
+    peers = [name for name in distinct("search_replay", "searcher") if "Zooming" not in name]
+    pruning = [name for name in peers if "pruner" in name or "Hyperband" in name]
+    groups = {
+        "`ZoomingTuner`": ["ZoomingTuner"],
+        "`ZoomingOracle`": ["ZoomingOracle"],
+        "The best peer without pruning": [name for name in peers if name not in pruning],
+        "The best peer with pruning": pruning,
+    }
+
+    def best(names: list[str], held_out: bool) -> str:
+        return min((_crossing(_excess(_replays(name, held_out))) for name in names), key=_runs)
+
+    rows = [[label, best(names, False), best(names, True)] for label, names in groups.items()]
+    return table(["Searcher", "Tuning tasks", "Held-out tasks"], rows)
 
 
 def tuning() -> str:
@@ -211,7 +232,8 @@ def table4() -> str:
     return table(["Net", "Data", "Epochs", PUBLISHED[0], "Published BLiE", *searchers], rows)
 
 
-TABLES = tuning, held_out, by_task, live, harder, overhead, table1, table2, table3, table4
+TABLES = [search_headline, tuning, held_out, by_task, live, harder, overhead]
+TABLES += [table1, table2, table3, table4]
 
 
 def figure() -> Figure:
