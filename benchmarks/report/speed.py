@@ -1,7 +1,7 @@
 """Step time, compile time, memory, and waits for the GPU."""
 
 from benchmarks import records
-from benchmarks.tables import select, table
+from benchmarks.tables import NOT_RUN, select, table
 
 CASES = {
     "fit": "`fit`",
@@ -20,7 +20,8 @@ def _steps(device: str) -> str:
         ratios = {each["case"]: each.get("ratio") for each in select("speed", **where)}
         cells = (f"{ratios[case]:.2f}" if case in ratios else "–" for case in CASES)
         rows.append([run["backend"], run["model"], f"{run['base_ms']:.3g}", *cells])
-    return table(["Backend", "Model", "Adam, ms", *CASES.values()], sorted(rows))
+    header = ["Backend", "Model", "Adam, ms", *CASES.values()]
+    return table(header, sorted(rows)) if rows else f"{NOT_RUN.capitalize()}."
 
 
 def cpu() -> str:

@@ -66,7 +66,7 @@ def descend(model, compiled=True):
 
     def update(x, y):
         loss, grads = gradients(model, lambda output: ops.mean(loss_function(y, output)), x)
-        optimizer.observe_loss(loss)
+        optimizer.scale_loss(loss)  # feeds Adacomp, and lets the speed benchmark's Adam run too
         optimizer.apply(grads, model.trainable_variables)
 
     if BACKEND == "torch" or not compiled:
