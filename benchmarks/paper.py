@@ -62,7 +62,6 @@ OURS: dict[str, Callable[[Run], tuple[Adacomp, TwoPhase]]] = {
 COMPARED = ["default", "literal", *RIVALS]
 FIRST_RATES = [1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 5.0, 15.0]
 TABLE_3_RATES = [0.001, 0.01, 0.1, 1.0]
-SMALL_IMAGES, SMALL_EPOCHS = 10_000, 3
 
 
 def _grid(first: Run, **axes: list) -> list[Run]:
@@ -98,8 +97,10 @@ EXPERIMENTS = {
 
 def shrunk(run: Run) -> Run:
     """The size for a machine without a GPU."""
+    if run.net == "paper_cnn":
+        return run._replace(epochs=2)
     dataset = "cifar10_10k" if run.dataset == "cifar10" else run.dataset
-    return run._replace(dataset=dataset, epochs=SMALL_EPOCHS, images=SMALL_IMAGES)
+    return run._replace(dataset=dataset, epochs=5, images=10_000)
 
 
 def train(run: Run, data_dir: Path | None) -> records.Record:
@@ -145,9 +146,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="*", default=EXPERIMENTS, help=", ".join(EXPERIMENTS))
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--small", action="store_true", help="3 epochs on 10,000 images")
+    parser.add_argument("--small", action="store_true", help="2 epochs; CIFAR: 5 on 10,000 images")
     parser.add_argument("--methods", nargs="+", default=[*OURS, *RIVALS], choices=[*OURS, *RIVALS])
     parser.add_argument("--nets", nargs="+", default=["paper_cnn", *cifar_models.BODIES])
+    parser.add_argument("--rates", nargs="+", type=float, help="only these first rates")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
     runs = dict.fromkeys(
@@ -156,6 +158,7 @@ def main() -> None:
         for name in arguments.experiments
         for run in EXPERIMENTS[name]
         if run.method == method and run.net in arguments.nets
+        if run.rate in (arguments.rates or [run.rate])
     )
     with multiprocessing.get_context("spawn").Pool(arguments.jobs) as pool:
         ended = pool.imap_unordered(partial(record, data_dir=arguments.data_dir), runs)

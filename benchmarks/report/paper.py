@@ -41,7 +41,9 @@ def _found(run: Run, backend: str = "jax") -> list[records.Record]:
 def _cell(run: Run, backend: str, published: dict) -> str:
     found = _found(run, backend)
     cell = (
-        f"{100 * found[0]['accuracies'][-1]:.2f}{'†' * bool(found[0]['images'])}" if found else "–"
+        f"{100 * found[0]['accuracies'][-1]:.2f}{'†' * (found[0]['epochs'] < run.epochs)}"
+        if found
+        else "–"
     )
     return f"{cell} ({published[run]:.2f})" if run in published else cell
 
