@@ -32,14 +32,14 @@ TO_98 = {
 }
 
 
-def _found(run: Run, backend: str = "jax") -> list[records.Record]:
+def _found(run: Run) -> list[records.Record]:
     """At the paper's size if that has been run, and else at the small one."""
-    full, small = (select("paper", backend=backend, **r._asdict()) for r in (run, shrunk(run)))
+    full, small = (select("paper", backend="jax", **r._asdict()) for r in (run, shrunk(run)))
     return full or small
 
 
-def _cell(run: Run, backend: str, published: dict) -> str:
-    found = _found(run, backend)
+def _cell(run: Run, published: dict) -> str:
+    found = _found(run)
     cell = (
         f"{100 * found[0]['accuracies'][-1]:.2f}{'†' * (found[0]['epochs'] < run.epochs)}"
         if found
@@ -48,9 +48,7 @@ def _cell(run: Run, backend: str, published: dict) -> str:
     return f"{cell} ({published[run]:.2f})" if run in published else cell
 
 
-def _grid(
-    name: str, labels: Sequence[str], axis: str, published: dict | None = None, backend: str = "jax"
-) -> str:
+def _grid(name: str, labels: Sequence[str], axis: str, published: dict | None = None) -> str:
     """A column for each value of `axis`. Rows with neither a run nor a published figure go."""
     groups: dict[tuple, list[Run]] = {}
     for run in EXPERIMENTS[name]:
@@ -60,7 +58,7 @@ def _grid(
         for runs in groups.values()
         for run, figure in zip(runs, (published or {}).get(runs[0].method, []), strict=False)
     }
-    rows = [[*key, *(_cell(r, backend, figures) for r in runs)] for key, runs in groups.items()]
+    rows = [[*key, *(_cell(r, figures) for r in runs)] for key, runs in groups.items()]
     rows = [row for row in rows if set(row[len(labels) :]) != {"–"}]
     values = dict.fromkeys(f"{getattr(run, axis):g}" for run in EXPERIMENTS[name])
     return table([*labels, *values], rows) if rows else f"{NOT_RUN.capitalize()}."
@@ -113,10 +111,6 @@ def fashion_mnist() -> str:
     return _grid("fashion_mnist", ["method"], "rate", FASHION_MNIST)
 
 
-def fashion_mnist_on_torch() -> str:
-    return _grid("fashion_mnist", ["method"], "rate", backend="torch")
-
-
 def kmnist() -> str:
     return _grid("kmnist", ["method"], "rate", KMNIST)
 
@@ -125,7 +119,5 @@ def cifar100() -> str:
     return _grid("cifar100", ["method"], "rate", CIFAR_100)
 
 
-TABLES = (
-    *(first_rates, epochs_to_98, batch_sizes, seeds, beta, cifar10),
-    *(fashion_mnist, fashion_mnist_on_torch, kmnist, cifar100),
-)
+TABLES = [first_rates, epochs_to_98, batch_sizes, seeds, beta]
+TABLES += [cifar10, fashion_mnist, kmnist, cifar100]
