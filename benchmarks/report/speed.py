@@ -19,7 +19,7 @@ def _steps(device: str) -> str:
         where = {name: run[name] for name in ("backend", "device", "model")}
         ratios = {each["case"]: each.get("ratio") for each in select("speed", **where)}
         cells = (f"{ratios[case]:.2f}" if case in ratios else "–" for case in CASES)
-        rows.append([run["backend"], run["model"], f"{run['base_ms']:.3g}", *cells])
+        rows.append([run["backend"], run["model"], f"{run['base_ms']:.1f}", *cells])
     header = ["Backend", "Model", "Adam, ms", *CASES.values()]
     return table(header, sorted(rows)) if rows else f"{NOT_RUN.capitalize()}."
 

@@ -224,7 +224,7 @@ def test_a_gan_keeps_two_rates(calibrate):
     """Each player's rate follows its own loss."""
     players = [problems.model(Adacomp(0.05, calibrate=calibrate)) for _ in range(2)]
     generator, critic = players
-    critic.loss = lambda sign, score: ops.softplus(-sign * score)
+    critic.loss = lambda sign, score: ops.softplus(-ops.multiply(sign, score))
     generator.loss = lambda x, shift: ops.softplus(-critic(ops.add(x, shift)))
     steps, seen = [descend(player, compiled=False) for player in players], [[], []]
     for x, _ in problems.batches(epochs=1):
