@@ -79,7 +79,7 @@ def _overview(methods: Iterable[str]) -> str:
 
 
 def headline() -> str:
-    peers = ["adam_0.00316", "prodigy_cosine", "mechanic", "schedule_free", "adam"]
+    peers = ["adam_0.00316", "prodigy_cosine", "mechanic", "momo", "schedule_free", "adam"]
     return _overview(["recommended", "base_adam", *peers])
 
 
