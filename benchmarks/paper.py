@@ -8,7 +8,7 @@ import itertools
 import multiprocessing
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,16 @@ class Run(NamedTuple):
     images: int | None = None
 
 
+class StaleLoss(Adacomp):
+    """As in the authors' Fashion-MNIST script: Δ is against a loss from up to 10 steps ago."""
+
+    def apply(self, grads: Sequence, trainable_variables: Sequence | None = None) -> None:
+        stale = self._read_state().last_loss
+        super().apply(grads, trainable_variables)
+        state = self._read_state()
+        self._commit(state.where(state.count % 10 != 1, last_loss=stale))
+
+
 # With PyTorch's defaults, which the paper used.
 RIVALS: dict[str, Callable[[float], keras.Optimizer]] = {
     "sgd": optimizers.SGD,
@@ -53,10 +63,9 @@ OURS: dict[str, Callable[[Run], tuple[Adacomp, TwoPhase]]] = {
         Adacomp(run.rate, run.beta, calibrate=False),
         TwoPhase(schedule="step"),
     ),
-    # The authors' Fashion-MNIST script clips, which the paper does not say.
-    "literal_clipped": lambda run: (
-        Adacomp(run.rate, run.beta, calibrate=False, global_clipnorm=10),
-        TwoPhase(schedule="step"),
+    "script": lambda run: (
+        StaleLoss(run.rate, run.beta, calibrate=False, global_clipnorm=10),
+        TwoPhase(0.4, schedule="constant"),
     ),
 }
 COMPARED = ["default", "literal", *RIVALS]
@@ -74,7 +83,7 @@ _FASHION = _MNIST._replace(dataset="fashion_mnist", epochs=20)
 _CIFAR = Run("cifar10", "lenet", "default", 0.01, 100, 5.0, 128)
 EXPERIMENTS = {
     # Figures 1 and 2, and Table 2.
-    "first_rates": _grid(_MNIST, method=[*COMPARED, "literal_clipped"], rate=FIRST_RATES),
+    "first_rates": _grid(_MNIST, method=COMPARED, rate=FIRST_RATES),
     # Figure 3.
     "batch_sizes": _grid(_MNIST, method=COMPARED, batch_size=[16, 32, 64, 128]),
     "seeds": _grid(_MNIST, method=COMPARED, seed=[1, 10, 30, 50]),
@@ -97,10 +106,8 @@ EXPERIMENTS = {
 
 def shrunk(run: Run) -> Run:
     """The size for a machine without a GPU."""
-    if run.net == "paper_cnn":
-        return run._replace(epochs=2)
     dataset = "cifar10_10k" if run.dataset == "cifar10" else run.dataset
-    return run._replace(dataset=dataset, epochs=5, images=10_000)
+    return run._replace(dataset=dataset, epochs=2 if run.net == "paper_cnn" else 5, images=10_000)
 
 
 def train(run: Run, data_dir: Path | None) -> records.Record:
@@ -146,7 +153,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="*", default=EXPERIMENTS, help=", ".join(EXPERIMENTS))
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--small", action="store_true", help="2 epochs; CIFAR: 5 on 10,000 images")
+    parser.add_argument("--small", action="store_true", help="10,000 images; 2 epochs, CIFAR 5")
+    parser.add_argument("--epochs", type=int, help="in place of the experiment's own")
     parser.add_argument("--methods", nargs="+", default=[*OURS, *RIVALS], choices=[*OURS, *RIVALS])
     parser.add_argument("--nets", nargs="+", default=["paper_cnn", *cifar_models.BODIES])
     parser.add_argument("--rates", nargs="+", type=float, help="only these first rates")
@@ -160,6 +168,7 @@ def main() -> None:
         if run.method == method and run.net in arguments.nets
         if run.rate in (arguments.rates or [run.rate])
     )
+    runs = [run._replace(epochs=arguments.epochs or run.epochs) for run in runs]
     with multiprocessing.get_context("spawn").Pool(arguments.jobs) as pool:
         ended = pool.imap_unordered(partial(record, data_dir=arguments.data_dir), runs)
         for count, _ in enumerate(ended, 1):
