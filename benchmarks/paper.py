@@ -20,6 +20,8 @@ from keras import optimizers
 from benchmarks import cifar_models, data, records
 from examples.networks import paper_cnn
 from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
+from keras_adacomp.training import branching, scalars
+from keras_adacomp.training.state import State
 
 
 class Run(NamedTuple):
@@ -40,10 +42,11 @@ class StaleLoss(Adacomp):
     """As in the authors' Fashion-MNIST script: Δ is against a loss from up to 10 steps ago."""
 
     def apply(self, grads: Sequence, trainable_variables: Sequence | None = None) -> None:
-        stale = self._read_state().last_loss
+        variable = self.step_variables()[0]
+        stale = State(*scalars.unstack(*branching.fetch(variable))).last_loss
         super().apply(grads, trainable_variables)
-        state = self._read_state()
-        self._commit(state.where(state.count % 10 != 1, last_loss=stale))
+        state = State(*scalars.unstack(*branching.fetch(variable)))
+        variable.assign(scalars.stack(state.where(state.count % 10 != 1, last_loss=stale)))
 
 
 # With PyTorch's defaults, which the paper used.

@@ -2,19 +2,29 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_adacomp.training import arguments, backend, calibration, control, report, saving
+from keras_adacomp.training import (
+    arguments,
+    backend,
+    branching,
+    calibration,
+    control,
+    report,
+    saving,
+    scalars,
+)
 from keras_adacomp.training.backend import Tensor
 from keras_adacomp.training.control import Clock
 from keras_adacomp.training.delegate import Delegate, OptimizerLike
 from keras_adacomp.training.snapshot import Snapshot
-from keras_adacomp.training.state import PROBING, SETTLED, Moves, State
+from keras_adacomp.training.state import SETTLED, Moves, State
 
 
 @keras.saving.register_keras_serializable(package="keras_adacomp")
@@ -137,46 +147,21 @@ class Adacomp(keras.optimizers.Optimizer):
         if all(grad is None for grad in grads) or not (self.built or trainable_variables):
             super().apply(grads, trainable_variables)  # Keras has the right errors for these
             return
+        step = self._feed.traces.step(self._step, trainable_variables, self.built)
         self.build(trainable_variables or [])
-        settings = self._settings()
         with backend.without_gradients():
-            loss = backend.checked_loss(self._feed.take(), grads)
-            clock = Clock(*backend.unstack(self._clock))
-
-            def review() -> None:
-                state, move = self._read_state(), ops.zeros_like(loss)
-                if self.calibrate:
-                    (move,) = backend.choose(
-                        state.stage == PROBING,
-                        lambda: [self._snapshot.distance(loss.dtype)],
-                        [move],
-                    )
-                self._commit(*control.review(state, clock, loss, rate, move, settings))
-
-            def update() -> None:
-                state = control.advance(self._read_state(), loss, settings)
-                rate = control.rate_now(state, clock, self._second_rate(state, clock), settings)
-                self._commit(state._replace(rate=rate))
-                self.learning_rate.assign(rate)
-                super(Adacomp, self).apply(grads, trainable_variables)
-
-            rate = backend.read(self.learning_rate)
-            routine = control.is_routine(self._read_state(), clock, loss, rate, settings)
-            backend.when(~routine, review, lambda: [self._state, *self._restorable()])
-            backend.when(self._read_state().accept > 0, update, self._updatable)
-            self._clock.assign(backend.stack(clock._replace(now=clock.now + 1)))
+            step(self._feed.take(), list(grads))
 
     def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
         # Private, but `update_step` comes once a weight, and would lose torch's fused updates.
-        rate = backend.read(learning_rate)
         if self._successor is None:
-            self._base.step(grads, variables, rate)
+            self._base.step(grads, variables, learning_rate.value)
             return
-        phase = self._read_state().phase
+        phase = State(*scalars.unstack(*branching.fetch(self._state))).phase
         for number, delegate in enumerate(self._delegates(), 1):
-            backend.when(
+            branching.when(
                 phase == number,
-                lambda d=delegate: d.step(grads, variables, rate),  # type: ignore[misc]
+                partial(delegate.step, grads, variables, learning_rate.value),
                 lambda d=delegate: [*variables, *d.optimizer.variables],  # type: ignore[misc]
             )
 
@@ -186,7 +171,10 @@ class Adacomp(keras.optimizers.Optimizer):
         if isinstance(sys.exception(), Exception) and backend.is_purged(self._state):
             return
         if self.built and self.calibrate:
-            self._commit(*control.pause(self._read_state()), eagerly=True)
+            state, moves = branching.evaluate(
+                lambda vector: control.pause(State(*vector)), self._state.numpy()
+            )
+            self._commit(scalars.stack(state), moves)
         super().finalize_variable_values(var_list)
         before, self._announced = self._announced, self.report()
         report.announce(self._announced, before)
@@ -283,48 +271,71 @@ class Adacomp(keras.optimizers.Optimizer):
         state = self.host_state()._replace(accept=0)
         self._state.assign(np.array(state._replace(mean_count=0) if restart else state))
 
-    def _read_state(self) -> State:
-        return State(*backend.unstack(self._state))
-
-    def _settings(self) -> control.Settings:
-        batches = self.gradient_accumulation_steps or 1
-        share = calibration.share_of_knee(self._base.optimizer)
-        return control.Settings(
-            self.beta, self.min_delta, self.calibrate, self._hint, share, batches, self._schedule
+    def _step(self, loss: Tensor, grads: Sequence[Tensor], variables: Sequence | None) -> None:
+        loss, state, clock, rate = branching.fetch(
+            backend.checked_loss(loss, grads), self._state, self._clock, self.learning_rate
         )
 
-    def _second_rate(self, state: State, clock: Clock) -> Tensor:
-        if self._successor is None:
-            return state.mean_rate
-        rate = self._successor.own_rate
-        if callable(rate):
-            rate = ops.cast(rate(ops.maximum(clock.now - clock.switch, 0)), self._state.dtype)
-        return rate * (
-            state.mean_rate / self._given_rate if self._given_rate else 1 / state.switch_scale
+        def review() -> list[Tensor]:
+            move = scalars.like(0, loss)
+            if self.calibrate:
+                distance = partial(self._snapshot.distance, self._state.value.dtype)
+                (move,) = branching.choose(probing, lambda: branching.fetch(distance()), [move])
+            after, accept, moves = self._run(control.review, state, clock, loss, rate, move)
+            # Without a branch, this runs for routine batches too.
+            self._commit(after, moves and Moves(*(flag & ~routine for flag in moves)))
+            return [after, accept]
+
+        def update() -> None:
+            after, rate = self._run(control.advance, state, clock, loss, self._own_rate(clock))
+            self._state.assign(after)
+            self.learning_rate.assign(rate)
+            super(Adacomp, self).apply(grads, variables)
+
+        routine, probing, next_clock = self._run(control.triage, state, clock, loss, rate)
+        state, accept = branching.when(~routine, review, self._restorable, [state, routine])
+        branching.when(accept, update, self._updatable)
+        self._clock.assign(next_clock)
+
+    def _run(self, rule: Callable, *values: Tensor) -> list:
+        """Call a rule of `control`, with the state and the clock as the vectors that are stored."""
+        settings = control.Settings(
+            self.beta,
+            self.min_delta,
+            self.calibrate,
+            self._hint,
+            calibration.share_of_knee(self._base.optimizer),
+            self.gradient_accumulation_steps or 1,
+            self._schedule,
+            self._given_rate,
         )
 
-    def _commit(self, state: State, moves: Moves | None = None, eagerly: bool = False) -> None:
-        self._state.assign(backend.stack(state))
-        if moves is None:
-            return
+        def on_vectors(state: Tensor, clock: Tensor, *others: Tensor) -> list:
+            records = State(*scalars.unstack(state)), Clock(*scalars.unstack(clock))
+            results = rule(*records, *others, settings)
+            return [scalars.stack(r) if isinstance(r, (State, Clock)) else r for r in results]
 
+        return branching.evaluate(on_vectors, *values)
+
+    def _own_rate(self, counts: Tensor) -> Tensor | None:
+        rate = self._successor and self._successor.own_rate
+        if not callable(rate):
+            return rate
+        clock = Clock(*scalars.unstack(counts))
+        step = ops.convert_to_tensor(scalars.maximum(clock.now - clock.switch, 0))
+        return branching.fetch(ops.cast(rate(step), self._state.dtype))[0]
+
+    def _commit(self, state: Tensor, moves: Moves | None) -> None:
         def forget() -> None:
             for delegate in self._delegates():
                 delegate.forget()
             for average, weight in self._averages():
                 average.assign(backend.read(weight))
 
-        def exchange() -> None:
+        self._state.assign(state)
+        if moves:
             self._snapshot.exchange(moves.save, moves.load)
-
-        for flag, action, written in (
-            (moves.save | moves.load, exchange, lambda: self._snapshot.variables),
-            (moves.forget, forget, self._forgettable),
-        ):
-            if not eagerly:
-                backend.when(flag, action, written)
-            elif flag:
-                action()
+            branching.when(moves.forget, forget, self._forgettable)
 
     def _averages(self) -> list[tuple[keras.Variable, keras.Variable]]:
         # Private, but weights that blew up would otherwise live on in their average.
@@ -338,7 +349,9 @@ class Adacomp(keras.optimizers.Optimizer):
         return [*slots, *(average for average, _ in self._averages())]
 
     def _restorable(self) -> list[keras.Variable]:
-        return [*self._snapshot.variables, *self._forgettable()] if self.calibrate else []
+        if not (self.calibrate and branching.can_branch()):
+            return [self._state]
+        return [self._state, *self._snapshot.variables, *self._forgettable()]
 
     def _updatable(self) -> list[keras.Variable]:
         copies = {id(copy) for _, copy in self._snapshot.pairs} if self.calibrate else set()
@@ -373,6 +386,7 @@ class _Feed:
         self.losses: dict[int, Tensor] = {}
         self.weights: list[keras.Variable] = []
         self.exclusions: tuple | None = None
+        self.traces = backend.Traces()
 
     def take(self) -> Tensor:
         if backend.replica() not in self.losses:

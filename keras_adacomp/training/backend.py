@@ -4,13 +4,14 @@ import contextlib
 import functools
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-Tensor = Any
+from keras_adacomp.training.scalars import Tensor
 
 NAME = keras.backend.backend()
 if NAME == "tensorflow":
@@ -20,73 +21,18 @@ elif NAME == "jax":
 elif NAME == "torch":
     import torch
 
-# The few functions that run at every step. `keras.ops` would cost an eager step more in checks
-# than in work, and torch's own have the same names and arguments.
-lean = torch if NAME == "torch" else ops
-
-
-def can_branch() -> bool:
-    """Whether to branch on a flag, and not to compute both outcomes and select one.
-
-    A branch saves work, but in a step compiled for an accelerator it makes the host wait for
-    the flag, and replicas cannot meet inside one.
-    """
-    if NAME == "tensorflow":
-        return not (tf.distribute.has_strategy() or tf.config.get_visible_devices("GPU"))
-    if NAME == "jax":
-        return jax.default_backend() == "cpu"
-    return not torch.compiler.is_compiling()
-
-
-def select(flag: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """`chosen`, which may be a number or a flag, if `flag` holds, in the type of `otherwise`."""
-    if NAME != "torch":
-        chosen = ops.cast(chosen, otherwise.dtype)
-    return lean.where(flag, chosen, otherwise)
-
-
-def choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
-    """The tensors from `compute` if `flag` holds, and those of `otherwise` if not."""
-    if not can_branch():
-        return [select(flag, new, old) for new, old in zip(compute(), otherwise, strict=True)]
-    if NAME == "torch" or NAME == "jax" and not isinstance(flag, jax.core.Tracer):
-        return compute() if flag else otherwise
-    return ops.cond(flag, compute, lambda: otherwise)
-
-
-def when(flag: Tensor, action: Callable[[], Any], written: Callable[[], Sequence]) -> None:
-    """Run `action` if `flag` holds. `written` lists every variable that it may assign."""
-
-    def act() -> list:
-        action()
-        return []
-
-    if NAME != "jax" and can_branch():
-        choose(flag, act, [])
-        return
-    # JAX's branches may have no side effects, so there the outcome is assigned afterwards.
-    variables = written()
-    before = [read(variable) for variable in variables]
-    after = choose(flag, lambda: act() + [read(variable) for variable in variables], before)
-    for variable, value in zip(variables, after, strict=True):
-        variable.assign(value)
+# Tensors up to this size are joined before a sum, since an operation costs more than their copy.
+SMALL = 4096
 
 
 def read(variable: Any) -> Tensor:
-    """A variable's value, which a later assignment will not change."""
+    """A variable's value, which a later assignment or donation will not change."""
     if NAME == "torch":
         return variable.value.detach().clone()
-    return tf.convert_to_tensor(variable) if NAME == "tensorflow" else variable.value
-
-
-def unstack(variable: keras.Variable) -> Sequence[Tensor]:
-    """The elements of a vector."""
-    return read(variable).unbind() if NAME == "torch" else ops.unstack(read(variable))
-
-
-def stack(scalars: Sequence[Tensor]) -> Tensor:
-    """A vector of scalars of one type, which `ops.stack` would check one by one."""
-    return torch.stack(scalars) if NAME == "torch" else ops.stack(list(scalars))
+    if NAME == "tensorflow":
+        return tf.convert_to_tensor(variable.value)
+    value = variable.value
+    return value if isinstance(value, jax.core.Tracer) else value.copy()
 
 
 def checked_loss(loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
@@ -95,8 +41,10 @@ def checked_loss(loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
     One scalar crosses the replicas. Gradients too large to square count as not finite, since
     they would leave an adaptive optimizer's state infinite.
     """
-    size = norm([grad for grad in grads if grad is not None], loss.dtype)
-    loss = lean.where(abs(loss + size) < math.inf, loss, loss * math.nan)
+    size = squares(joined([grad for grad in grads if grad is not None]), loss.dtype)
+    # `keras.ops` would cost an eager step more in checks than in work.
+    where = torch.where if NAME == "torch" else ops.where
+    loss = where(abs(loss + size) < math.inf, loss, math.nan)
     if NAME == "tensorflow" and tf.distribute.has_strategy():
         # Keras has already divided each replica's loss by their number.
         return tf.distribute.get_replica_context().all_reduce("SUM", loss)
@@ -106,16 +54,50 @@ def checked_loss(loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
     return loss
 
 
-def norm(tensors: Sequence[Tensor], dtype: Any) -> Tensor:
-    """The norm of dense or sparse tensors taken together, in as few operations as may be."""
+def joined(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The values of dense or sparse tensors, in as few dense ones as is worth it."""
+    if NAME == "torch":
+        return list(tensors)
+    large, small = [], defaultdict(list)
+    for tensor in tensors:
+        if hasattr(tensor, "indices"):
+            large.append(tensor.values if NAME == "tensorflow" else tensor.data)
+        elif None in tuple(tensor.shape) or not 1 < math.prod(tensor.shape) <= SMALL:
+            large.append(tensor)
+        else:
+            # A reshape is free in XLA, but in TensorFlow's graph it costs as much as the sum.
+            tensor = tensor.ravel() if NAME == "jax" else tensor
+            small[tensor.dtype, *tensor.shape[1:]].append(tensor)
+    return large + [ops.concatenate(group) for group in small.values()]
+
+
+def squares(tensors: Sequence[Tensor], dtype: Any) -> Tensor:
+    """The sum of the squares of all their elements."""
     if NAME == "tensorflow":
-        values = [t.values if isinstance(t, tf.IndexedSlices) else t for t in tensors]
-        return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(tf.cast(value, dtype)) for value in values]))
+        return 2 * tf.add_n([tf.nn.l2_loss(tf.cast(tensor, dtype)) for tensor in tensors])
     if NAME == "torch":
         # Private, but one call for all the tensors; torch's own gradient clipping relies on it.
-        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors))).to(dtype)
-    values = [t.data if hasattr(t, "indices") else t for t in tensors]
-    return sum((value.astype(dtype) ** 2).sum() for value in values) ** 0.5
+        return torch.stack(torch._foreach_norm(tensors)).to(dtype).square().sum()
+    return sum((tensor.astype(dtype) ** 2).sum() for tensor in tensors)
+
+
+class Traces:
+    """TensorFlow traces a step twice if it makes variables. This spares the optimizer's second."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[int, ...], Callable] = {}
+
+    def step(self, function: Callable, variables: Sequence | None, built: bool) -> Callable:
+        """`function`, bound to `variables`."""
+        bound = functools.partial(function, variables=variables)
+        if NAME != "tensorflow" or tf.executing_eagerly() or tf.distribute.has_strategy():
+            return bound
+        key = tuple(map(id, variables or ()))
+        if not built:
+            self._kept[key] = tf.function(lambda *tensors: bound(*tensors), autograph=False)
+            return self._kept[key]
+        # Used once only, as a later trace may be meant to pick up a change of settings.
+        return self._kept.pop(key, bound)
 
 
 def replica() -> int:

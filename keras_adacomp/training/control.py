@@ -1,16 +1,14 @@
 """Pure rules for one batch: what is done always, and what only now and then.
 
 `advance` runs for each applied batch and is kept short. `review` holds everything rare, and
-runs only when `is_routine` says no.
+runs only when `triage` says so.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from keras import ops
-
-from keras_adacomp.training import calibration, equation, faults
-from keras_adacomp.training.backend import Tensor, lean
+from keras_adacomp.training import calibration, equation, faults, scalars
+from keras_adacomp.training.scalars import Tensor
 from keras_adacomp.training.state import CLIMBING, PROBING, SETTLED, Moves, State
 
 NEVER = 2**31 - 1
@@ -32,6 +30,7 @@ class Settings:
     share_of_knee: float
     batches: int  # in one update
     schedule: str | None
+    given_rate: float | None  # that the successor was made from
 
 
 class Clock(NamedTuple):
@@ -43,57 +42,72 @@ class Clock(NamedTuple):
     end: Tensor = NEVER  # T
 
 
-def is_routine(
+def triage(
     state: State, clock: Clock, loss: Tensor, rate: Tensor, settings: Settings
-) -> Tensor:
-    """Whether this batch can do without `review`."""
+) -> tuple[Tensor, Tensor, Clock]:
+    """Whether this batch can do without `review`, whether it is a probe, and the next clock."""
     routine = (rate == state.rate) & (state.accept > state.strikes + state.paused)
     if settings.schedule:
         routine = routine & (clock.now != clock.switch) & (clock.now != clock.end)
-    if not settings.calibrate:
-        return routine & (loss == loss)
-    return routine & (loss <= state.alarm) & (state.count < state.length)
+    if settings.calibrate:
+        routine = routine & (loss <= state.alarm) & (state.count < state.length)
+    else:
+        routine = routine & (loss == loss)
+    return routine, state.stage == PROBING, clock._replace(now=clock.now + 1)
 
 
 def review(
     state: State, clock: Clock, loss: Tensor, rate: Tensor, move: Tensor, settings: Settings
-) -> tuple[State, Moves | None]:
-    """Handle a rate that the user set, a change of phase, a fault and a full window."""
-    state = _follow_user(state._replace(accept=ops.ones_like(loss)), rate, settings)
+) -> tuple[State, Tensor, Moves | None]:
+    """Handle a rate that the user set, a change of phase, a fault and a full window.
+
+    The second result is whether to apply the batch.
+    """
+    state = _follow_user(state._replace(accept=scalars.like(1, loss)), rate, settings)
     moves, settled = None, state.stage == SETTLED
     if settings.calibrate:
         state, moves = _supervise(state, clock, loss, move, settings)
-    state = state.where(ops.isnan(loss), accept=0)
+    state = state.where(scalars.isnan(loss), accept=0)
     skip = state.accept == 0
     state = state.where(~skip, streak=0).count_up("streak", skip)
     # Calibration's own overshoot is no fault of the run's.
-    state = state.count_up("skipped", skip & (settled | ops.isnan(loss)))
+    state = state.count_up("skipped", skip & (settled | scalars.isnan(loss)))
     if settings.schedule:
         second = (clock.switch <= clock.now) & (clock.now < clock.end) & (state.stage == SETTLED)
         state = state.where(~second & (state.phase == 2), age=0)
         state = state.where(state.phase == 1, switch_scale=state.scale)
-        state = state._replace(phase=1 + ops.cast(second, loss.dtype))
-    return state, moves
+        state = state._replace(phase=1 + scalars.like(second, loss))
+    return state, ~skip, moves
 
 
-def advance(state: State, loss: Tensor, settings: Settings) -> State:
-    """Count an accepted batch, and if it completes an update, move the rate."""
+def advance(
+    state: State, clock: Clock, loss: Tensor, own_rate: Tensor | None, settings: Settings
+) -> tuple[State, Tensor]:
+    """Count an accepted batch, and give the rate for it. `own_rate` is the successor's."""
     if settings.batches == 1:
-        return _update(state, loss, settings)
-    count, total = state.pending_count + 1, state.pending_total + loss
-    state = state._replace(pending_count=count, pending_total=total)
-    updated = _update(state, total / settings.batches, settings)._asdict()
-    return state.where(count >= settings.batches, **dict(updated, pending_count=0, pending_total=0))
+        state = _update(state, loss, settings)
+    else:
+        count, total = state.pending_count + 1, state.pending_total + loss
+        state = state._replace(pending_count=count, pending_total=total)
+        updated = _update(state, total / settings.batches, settings)._asdict()
+        updated.update(pending_count=0, pending_total=0)
+        state = state.where(count >= settings.batches, **updated)
+    rate = _rate(state, clock, own_rate, settings)
+    return state._replace(rate=rate), rate
 
 
-def rate_now(state: State, clock: Clock, second_rate: Tensor, settings: Settings) -> Tensor:
-    """The rate for this update. Phase two's schedule starts from `second_rate`."""
+def _rate(state: State, clock: Clock, own_rate: Tensor | None, settings: Settings) -> Tensor:
     rate = state.unit * state.relative
     if settings.schedule:
-        dtype = rate.dtype
-        done = ops.cast(clock.now - clock.switch, dtype) / ops.cast(clock.end - clock.switch, dtype)
-        decayed = second_rate * equation.SCHEDULES[settings.schedule](done)
-        rate = lean.where(state.phase == 2, decayed, rate)
+        if own_rate is None:
+            start = state.mean_rate
+        elif settings.given_rate:
+            start = own_rate * (state.mean_rate / settings.given_rate)
+        else:
+            start = own_rate * (1 / state.switch_scale)
+        done, length = (scalars.like(step - clock.switch, rate) for step in (clock.now, clock.end))
+        decayed = start * equation.SCHEDULES[settings.schedule](done / length)
+        rate = scalars.where(state.phase == 2, decayed, rate)
     if settings.calibrate:
         rate = rate * _warmth(state)
     return equation.bounded(rate * state.scale)
@@ -102,7 +116,7 @@ def rate_now(state: State, clock: Clock, second_rate: Tensor, settings: Settings
 def _warmth(state: State) -> Tensor:
     # Half as long as calibration took, so that a short run gets a short warm-up.
     steps = state.calibration_steps / 2 + 1
-    return lean.minimum(state.age + 1, steps) / steps
+    return scalars.minimum(state.age + 1, steps) / steps
 
 
 def _update(state: State, loss: Tensor, settings: Settings) -> State:
@@ -125,13 +139,13 @@ def _update(state: State, loss: Tensor, settings: Settings) -> State:
 
 def _add_to_mean(state: State, updates: Tensor) -> State:
     count = state.mean_count + updates
-    change = (state.unit * state.relative - state.mean_rate) * updates / ops.maximum(count, 1)
+    change = (state.unit * state.relative - state.mean_rate) * updates / scalars.maximum(count, 1)
     return state._replace(mean_count=count, mean_rate=state.mean_rate + change)
 
 
 def _follow_user(state: State, rate: Tensor, settings: Settings) -> State:
     """A rate that was assigned from outside is kept, and later changes are relative to it."""
-    assigned = (rate != state.rate) & (rate > 0) & ops.isfinite(rate)
+    assigned = (rate != state.rate) & (rate > 0) & scalars.isfinite(rate)
     if settings.calibrate:
         scaled = assigned & (state.stage != PROBING)
     else:
@@ -145,10 +159,10 @@ def _supervise(
 ) -> tuple[State, Moves]:
     probing, climbing = state.stage == PROBING, state.stage == CLIMBING
     third = (clock.end - clock.origin) // 3
-    deadline = ops.minimum(clock.switch, clock.origin + third)
-    budget = ops.cast(deadline - clock.now, loss.dtype) / settings.batches
+    deadline = scalars.minimum(clock.switch, clock.origin + third)
+    budget = scalars.like(deadline - clock.now, loss) / settings.batches
 
-    state, probed = calibration.probe(state, move, ops.maximum(budget, 1))
+    state, probed = calibration.probe(state, move, scalars.maximum(budget, 1))
     state = state.where(probed.load, accept=0)
     state = faults.guess_level(state, probing & ~probed.load & (loss == loss), loss, abs(loss) / 4)
 
@@ -195,21 +209,21 @@ def _close_window(
     state: State, flag: Tensor, loss: Tensor, unplanned: Tensor, settings: Settings
 ) -> tuple[State, Tensor, Tensor]:
     """Also returns whether the weights are worth keeping, and whether the climb is over."""
-    count = ops.maximum(state.count, 1)
+    count = scalars.maximum(state.count, 1)
     mean = state.level + state.total / count
     # For normal noise, the mean of |successive differences| is 2 / sqrt(pi) deviations.
-    spread = ops.maximum(0.886 * state.jitter / count, 1e-6 * abs(mean) + 1e-35)
+    spread = scalars.maximum(0.886 * state.jitter / count, 1e-6 * abs(mean) + 1e-35)
     known = state.stale == 0
-    spread = ops.where(known, (spread + state.spread) / 2, spread)
-    error = spread / ops.sqrt(count)
+    spread = scalars.where(known, (spread + state.spread) / 2, spread)
+    error = spread / scalars.sqrt(count)
     decrease = (state.level - mean) / error
 
     settled = flag & (state.stage == SETTLED)
     adapting = settled & (state.phase == 1)
     state, keep, over = calibration.climb(state, flag & ~settled, mean, error)
-    state = _add_to_mean(state, ops.where(adapting, count, 0))
+    state = _add_to_mean(state, scalars.where(adapting, count, 0))
     # Departure: Equation 9 gets the rate in units and Δ in standard errors, once a window.
-    delta = ops.where(unplanned, decrease - UNPLANNED_HURDLE, decrease)
+    delta = scalars.where(unplanned, decrease - UNPLANNED_HURDLE, decrease)
     relative = (
         equation.next_rate(state.relative * FIRST_GAMMA, delta, settings.beta, None) / FIRST_GAMMA
     )
@@ -219,7 +233,9 @@ def _close_window(
     updates = state.updates + count
     state = faults.fade_peak(state, flag)
     state = state.where(flag & ~settled, top=mean)
-    state = state.where(settled, length=ops.maximum(calibration.WINDOW, updates / WINDOWS_PER_RUN))
+    state = state.where(
+        settled, length=scalars.maximum(calibration.WINDOW, updates / WINDOWS_PER_RUN)
+    )
     state = state.where(
         flag, level=mean, spread=spread, stale=0, updates=updates, count=0, total=0, jitter=0
     )
@@ -232,6 +248,6 @@ def pause(state: State) -> tuple[State, Moves]:
     load = unsure & ((state.snapshot_strikes == 0) != (state.swapped > 0))
     state = state.where(unsure, strikes=0, snapshot_strikes=0, swapped=0)
     state, harmed = calibration.interrupt(state)
-    return state._replace(paused=ops.ones_like(state.paused)), Moves(
+    return state._replace(paused=scalars.like(1, state.paused)), Moves(
         unsure & ~load, load | harmed, load | harmed
     )

@@ -4,9 +4,8 @@ Method to Reduce Cost of Hyperparameter Tuning for Deep Learning"."""
 import math
 from collections.abc import Callable
 
-from keras import ops
-
-from keras_adacomp.training.backend import Tensor, lean
+from keras_adacomp.training import scalars
+from keras_adacomp.training.scalars import Tensor
 
 # The paper allows any beta above 0.5, but the factor for a rise tends to 10/11 - 1/(2 beta).
 LOWEST_BETA, HIGHEST_BETA = 0.55, 5.0
@@ -17,10 +16,10 @@ LOWEST_RATE, HIGHEST_RATE = 1e-30, 1e30
 SCHEDULES: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda done: 1 - done,
     # The square keeps the last steps above zero, where (1 + cos) / 2 would round to it.
-    "cosine": lambda done: ops.square(ops.sin((1 - done) * (math.pi / 2))),
+    "cosine": lambda done: scalars.sin((1 - done) * (math.pi / 2)) ** 2,
     # The authors' scripts multiply by 0.7 every 10 epochs, in a phase two of 40.
-    "step": lambda done: ops.exp(ops.floor(done * 4) * math.log(0.7)),
-    "constant": ops.ones_like,
+    "step": lambda done: scalars.exp(scalars.floor(done * 4) * math.log(0.7)),
+    "constant": lambda done: 1,
 }
 
 
@@ -29,16 +28,16 @@ def next_rate(rate: Tensor, loss_decrease: Tensor, beta: float, min_delta: float
 
     With `min_delta=None` there is no halving branch.
     """
-    size = ops.abs(loss_decrease)
-    angle = ops.arctan(size + 1 / rate) / math.pi
-    factor = ops.where(
-        loss_decrease > 0, 1 + angle / 5, 1 - ops.arctan(rate) / (beta * math.pi) - angle / 5.5
+    size = abs(loss_decrease)
+    angle = scalars.arctan(size + 1 / rate) / math.pi
+    factor = scalars.where(
+        loss_decrease > 0, 1 + angle / 5, 1 - scalars.arctan(rate) / (beta * math.pi) - angle / 5.5
     )
     if min_delta is not None:
-        factor = ops.where(size > min_delta, factor, 0.5)
+        factor = scalars.where(size > min_delta, factor, 0.5)
     return bounded(rate * factor)
 
 
 def bounded(rate: Tensor) -> Tensor:
     """The nearest rate that float32 can invert."""
-    return lean.clip(rate, LOWEST_RATE, HIGHEST_RATE)
+    return scalars.clip(rate, LOWEST_RATE, HIGHEST_RATE)

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_adacomp.training import backend, report
+from keras_adacomp.training import backend, branching, report, scalars
 from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.backend import Tensor
 from keras_adacomp.training.control import Clock
@@ -142,30 +142,32 @@ def _begin_step(model: keras.Model) -> Callable[[Logs], Logs]:
         weight for weight in model.non_trainable_weights if weight.name.startswith("moving_")
     ]
     kept = {id(v): backend.read(v) for v in (*statistics, *model.metrics_variables)}
-    now = Clock(*backend.unstack(clock_variable)).now
+    (before,) = branching.fetch(clock_variable)
+
+    def outcome(vector: Tensor, *clocks: Tensor) -> tuple[Tensor, ...]:
+        state = State(*scalars.unstack(vector))
+        then, now = (Clock(*scalars.unstack(clock)).now for clock in clocks)
+        return (now == then) | (state.accept == 0), state.rate, state.phase
 
     def finish(logs: Logs) -> Logs:
-        state = State(*backend.unstack(state_variable))
-        skipped = (Clock(*backend.unstack(clock_variable)).now == now) | (state.accept == 0)
+        after = branching.fetch(state_variable, clock_variable)
+        skipped, rate, phase = branching.evaluate(outcome, *after, before)
         # TensorFlow builds the metrics in the first step.
         variables = [*statistics, *model.metrics_variables]
+        names = [name for name, value in logs.items() if ops.is_tensor(value)]
 
-        def undo() -> None:
+        def undo() -> list[Tensor]:
             for variable in variables:
                 variable.assign(kept.get(id(variable), ops.zeros(variable.shape, variable.dtype)))
-
-        def relog() -> list[Tensor]:
             results = {**logs, **model.get_metrics_result()}
             return [ops.cast(results[name], logs[name].dtype) for name in names]
 
-        backend.when(skipped, undo, lambda: variables)
-        names = [name for name, value in logs.items() if ops.is_tensor(value)]
-        values = backend.choose(skipped, relog, [logs[name] for name in names])
+        values = branching.when(skipped, undo, lambda: variables, [logs[name] for name in names])
         return {
             **logs,
             **dict(zip(names, values, strict=True)),
-            "learning_rate": state.rate,
-            "phase": state.phase,
+            "learning_rate": rate,
+            "phase": phase,
         }
 
     return finish

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_adacomp.training import backend
+from keras_adacomp.training import backend, branching
 from keras_adacomp.training.backend import Tensor
 
 # Stands in for the size of weights that are all zero.
@@ -23,20 +24,38 @@ class Snapshot:
 
     def exchange(self, save: Tensor, load: Tensor) -> None:
         """Copy in either direction, or with both flags, swap."""
-        for weight, copy in self.pairs:
-            new, old = backend.read(weight), backend.read(copy)
-            weight.assign(backend.select(load, old, new))
-            copy.assign(backend.select(save, new, old))
+        if not branching.can_branch():
+            for weight, copy in self.pairs:
+                newest, kept = backend.read(weight), backend.read(copy)
+                weight.assign(ops.where(load, kept, newest))
+                copy.assign(ops.where(save, newest, kept))
+            return
+        # As three cases, since only the swap, which is rare, needs room for a further copy.
+        cases = (
+            (save & ~load, [[(copy, weight)] for weight, copy in self.pairs]),
+            (load & ~save, [[(weight, copy)] for weight, copy in self.pairs]),
+            (save & load, [[(weight, copy), (copy, weight)] for weight, copy in self.pairs]),
+        )
+        for flag, groups in cases:
+            targets = [target for group in groups for target, _ in group]
+            branching.when(flag, partial(_copy, groups), targets.copy)
 
     def distance(self, dtype: Any) -> Tensor:
         """How far the weights are from the snapshot, relative to its norm."""
         # A constraint moves a weight whatever the rate, so such weights are the last resort.
         pairs = [pair for pair in self.pairs if pair[0].constraint is None] or self.pairs
-        moved, size = [], []
-        for weight, copy in pairs:
-            start = weight.constraint(copy.value) if weight.constraint else copy.value
-            moved.append(backend.read(weight) - start)
-            size.append(start)
+        ends = backend.joined([weight.value for weight, _ in pairs])
+        starts = backend.joined(
+            [w.constraint(copy.value) if w.constraint else copy.value for w, copy in pairs]
+        )
+        moved = backend.squares([a - b for a, b in zip(ends, starts, strict=True)], dtype)
+        size = backend.squares(starts, dtype)
         count = sum(math.prod(copy.shape) for _, copy in pairs)
-        norm = backend.norm(size, dtype)
-        return backend.norm(moved, dtype) / ops.where(norm > 0, norm, USUAL_WEIGHT * count**0.5)
+        return ops.sqrt(moved) / ops.sqrt(ops.where(size > 0, size, USUAL_WEIGHT**2 * count))
+
+
+def _copy(groups: list[list[tuple[keras.Variable, keras.Variable]]]) -> None:
+    """Each group is of (target, source), and is read whole before it is written."""
+    for group in groups:
+        for target, value in [(target, backend.read(source)) for target, source in group]:
+            target.assign(value)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from keras_adacomp.training.backend import Tensor, select
+from keras_adacomp.training.scalars import Tensor, select
 
 # The stages of calibration.
 PROBING, CLIMBING, SETTLED = 0, 1, 2

@@ -83,6 +83,14 @@ def test_a_second_fit_trains(again):
     assert model.get_weights()[1] == pytest.approx(1.5, abs=0.1)
 
 
+def test_each_fit_follows_its_own_schedule():
+    model = problems.model(Adacomp(0.01, calibrate=False))
+    for schedule, last in (("constant", 1), ("linear", 1 / 20), ("step", 0.7**3)):
+        watch = problems.Watch()
+        problems.fit(model, TwoPhase(20, schedule=schedule), watch, epochs=1)
+        assert watch.rates[39] / watch.rates[20] == pytest.approx(last, rel=1e-4)
+
+
 def test_inside_a_search(tmp_path):
     def build(hp):
         return problems.model(Adacomp(base="adam"), keras.layers.Dense(hp.Choice("units", [2, 4])))

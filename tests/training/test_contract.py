@@ -12,7 +12,7 @@ import pytest
 from keras import layers, ops, optimizers
 
 from keras_adacomp import Adacomp, TwoPhase
-from keras_adacomp.training import backend
+from keras_adacomp.training import branching
 from tests import reference
 from tests.training import problems
 from tests.training.problems import BACKEND, BATCH, EPOCHS, NOISE, STEPS
@@ -125,7 +125,7 @@ def test_modes_change_nothing(name, monkeypatch):
         pytest.skip("torch.compile takes minutes; test_paper covers it")
     weights, report = plain()
     if name == "without_branches":  # as on a GPU
-        monkeypatch.setattr(backend, "can_branch", lambda: False)
+        monkeypatch.setattr(branching, "can_branch", lambda: False)
     model = problems.model(Adacomp(base="adam"), **MODES[name].get("compile", {}))
     problems.fit(model, two_phase(), **MODES[name].get("fit", {}))
     np.testing.assert_allclose(problems.weights(model), weights, atol=2e-4)

@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 from keras_adacomp import Adacomp, AdacompWarning, LossFeed, TwoPhase
-from keras_adacomp.training import backend
+from keras_adacomp.training import branching
 from tests.training import problems
 from tests.training.problems import BATCH, NOISE
 
@@ -31,7 +31,7 @@ def set_rate(factor):
 @pytest.fixture(params=["branches", "masks"])
 def either_way(request, monkeypatch):
     if request.param == "masks":
-        monkeypatch.setattr(backend, "can_branch", lambda: False)
+        monkeypatch.setattr(branching, "can_branch", lambda: False)
 
 
 @pytest.mark.parametrize("calibrate", [True, False])
@@ -98,6 +98,19 @@ def test_a_jump_is_undone_wherever_it_falls_in_a_window():
         problems.fit(model, problems.Watch({step + 1: set_rate(1e4)}), epochs=1)
         assert model.optimizer.report().rollbacks == 1
         assert model.optimizer.report().learning_rate < rate
+
+
+@pytest.mark.parametrize("batches_left", [3, 4], ids=["on the snapshot", "on the newest"])
+def test_a_fit_that_ends_in_a_blow_up_leaves_good_weights_and_can_go_on(batches_left):
+    model = problems.model(Adacomp(), layers.Dense(8))
+
+    def wreck(model):
+        model.set_weights([weight + 5 for weight in model.get_weights()])
+
+    problems.fit(model, problems.Watch({len(problems.batches()) - batches_left: wreck}))
+    assert problems.unseen_loss(model) < 3 * NOISE
+    problems.fit(model, epochs=1)
+    assert problems.unseen_loss(model) < 3 * NOISE
 
 
 def test_a_loss_that_creeps_back_to_its_start_is_reported():

@@ -1,0 +1,101 @@
+"""Rare work in a step: behind a branch where that is cheap, and masked where it is not."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_adacomp.training import scalars
+from keras_adacomp.training.backend import NAME, read
+from keras_adacomp.training.scalars import Tensor
+
+if NAME == "tensorflow":
+    import tensorflow as tf
+elif NAME == "jax":
+    import jax
+elif NAME == "torch":
+    import torch
+
+
+def can_branch() -> bool:
+    """Whether to branch on a flag, and not to compute both outcomes and select one.
+
+    A branch saves work, but in a step compiled for an accelerator it makes the host wait for
+    the flag, and replicas cannot meet inside one.
+    """
+    if NAME == "tensorflow":
+        return not (tf.distribute.has_strategy() or tf.config.get_visible_devices("GPU"))
+    if NAME == "jax":
+        return jax.default_backend() == "cpu"
+    return not torch.compiler.is_compiling()
+
+
+def fetch(*sources: Tensor | keras.Variable) -> list[Tensor]:
+    """The values that rules start from: on the host, if the step is eager and can branch."""
+    values = [source.value if isinstance(source, keras.Variable) else source for source in sources]
+    if NAME == "tensorflow":
+        eager = tf.executing_eagerly()
+    else:
+        eager = NAME == "torch" or not any(isinstance(v, jax.core.Tracer) for v in values)
+    if eager and can_branch():
+        return [np.array(v.numpy(force=True) if NAME == "torch" else v) for v in values]
+    return [read(source) if isinstance(source, keras.Variable) else source for source in sources]
+
+
+def evaluate(rule: Callable, *values: Tensor) -> Any:
+    """Call a rule. NumPy must not warn of the outcomes that it computes and then discards."""
+    with np.errstate(all="ignore") if scalars.on_host(*values) else contextlib.nullcontext():
+        return rule(*values)
+
+
+def choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
+    """The tensors from `compute` if `flag` holds, and those of `otherwise` if not."""
+    if scalars.on_host(flag):
+        return compute() if flag else otherwise
+    if not can_branch():
+        pairs = zip(compute(), otherwise, strict=True)
+        return [scalars.select(flag, new, old) for new, old in pairs]
+    # Under this name TensorFlow keeps a branch whole, and adds no switch for each of its inputs.
+    whole = contextlib.nullcontext()
+    if NAME == "tensorflow":
+        whole = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+    with whole:
+        return ops.cond(flag, compute, lambda: otherwise)
+
+
+def when(
+    flag: Tensor,
+    action: Callable[[], list | None],
+    written: Callable[[], Sequence[keras.Variable]],
+    otherwise: Sequence[Tensor] = (),
+) -> list:
+    """As `choose`, for an `action` that assigns variables. `written` lists them all."""
+
+    def act() -> list:
+        return action() or []
+
+    if scalars.on_host(flag) or NAME != "jax" and can_branch():
+        return choose(flag, act, [*otherwise])
+    # Here an assignment cannot be made conditional, so the outcome is assigned afterwards.
+    variables = written()
+
+    def outcome() -> list:
+        return [*act(), *map(read, variables)]
+
+    def assign(values: list) -> list:
+        for variable, value in zip(variables, values[len(otherwise) :], strict=True):
+            variable.assign(value)
+        return values[: len(otherwise)]
+
+    def turn(carried: tuple) -> tuple:
+        assign(carried[1])
+        return False, outcome()
+
+    before = [*otherwise, *map(read, variables)]
+    if not can_branch():
+        return assign(choose(flag, outcome, before))
+    # XLA runs a loop in place, where it may copy every weight through a branch that is not taken.
+    return assign(jax.lax.while_loop(lambda carried: carried[0], turn, (flag, before))[1])
