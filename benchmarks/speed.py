@@ -17,20 +17,30 @@ import keras
 import numpy as np
 
 from benchmarks import models, records
+from benchmarks.loops import descend
 from keras_adacomp import Adacomp, AdacompWarning, LossFeed, TwoPhase
 from keras_adacomp.training.control import NEVER, Clock
 from keras_adacomp.training.state import CLIMBING, SETTLED, State
-from tests.training.steps import descend
 
 # Each model, and its batch size.
 MODELS = {
     "tiny_mlp": (partial(models.mlp, (64,), [128, 128], 10), 64),
     "cnn": (models.small_cnn, 128),
+    "126_variables": (partial(models.mlp, (32,), [32] * 62, 10), 64),
     "500_variables": (partial(models.mlp, (32,), [32] * 249, 10), 64),
+    "3m_weights": (partial(models.mlp, (1024,), [1024] * 3, 10), 128),
     "50m_weights": (partial(models.mlp, (4096,), [4096] * 3, 10), 128),
 }
-CASES = ["calibration", "fit", "phase_one", "phase_two", "train_on_batch", "loop"]
-ROUNDS, ROUND_SECONDS = 9, 0.15
+CASES = ["calibration", "fit", "phase_one", "phase_two", "train_on_batch", "loop", "idle_copy"]
+ROUNDS, ROUND_SECONDS = 9, 0.3
+
+
+class IdleCopy(keras.optimizers.Adam):
+    """The floor for an optimizer with a snapshot: one more variable for each weight, never used."""
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self.copies = self.add_optimizer_variables(variables, "copy")
 
 
 def hold(optimizer: Adacomp, case: str) -> None:
@@ -52,7 +62,9 @@ def stepper(name: str, case: str, ours: bool) -> Callable[[int], float]:
     build, batch_size = MODELS[name]
     keras.utils.set_random_seed(0)
     model = build()
-    model.compile(Adacomp(base="adam") if ours else keras.optimizers.Adam(1e-6), "mse")
+    adaptive = ours and case != "idle_copy"
+    stock = IdleCopy if ours else keras.optimizers.Adam
+    model.compile(Adacomp(base="adam") if adaptive else stock(1e-6), "mse")
     random = np.random.default_rng(0)
     shapes = model.input_shape[1:], model.output_shape[1:]
     batches = [
@@ -67,7 +79,7 @@ def stepper(name: str, case: str, ours: bool) -> Callable[[int], float]:
     step = descend(model) if case == "loop" else model.train_on_batch
 
     def run(steps: int) -> float:
-        if ours and model.optimizer.report().batches:
+        if adaptive and model.optimizer.report().batches:
             hold(model.optimizer, case)
         start = [time.perf_counter()]
         if case in ("loop", "train_on_batch"):
@@ -96,7 +108,7 @@ def step_time(name: str, case: str) -> records.Record:
     runs = [stepper(name, case, ours) for ours in (False, True)]
     for run in runs:
         run(3)
-    steps = max(round(ROUND_SECONDS / runs[0](3)), 3)
+    steps = max(round(ROUND_SECONDS / runs[0](3)), 1)
     base, ours = zip(*([run(steps) for run in runs] for _ in range(ROUNDS)), strict=True)
     ratios = np.divide(ours, base)
     return {"base_ms": 1e3 * statistics.median(base), "ratio": statistics.median(ratios)}

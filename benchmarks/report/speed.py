@@ -10,6 +10,7 @@ CASES = {
     "phase_two": "phase two",
     "train_on_batch": "`train_on_batch`",
     "loop": "own loop",
+    "idle_copy": "idle copy",
 }
 
 

@@ -84,6 +84,7 @@ class Adacomp(keras.optimizers.Optimizer):
         self._state = self._add_vector(state, self.learning_rate.dtype, "state")
         self._clock = self._add_vector(Clock(), "int32", "clock")
 
+    @backend.as_written
     def observe_loss(self, loss: Tensor) -> None:
         """Give this batch's loss, unscaled, before `apply`. Custom training steps call this.
 
@@ -97,6 +98,7 @@ class Adacomp(keras.optimizers.Optimizer):
             )
         self._feed.losses[backend.replica()] = loss
 
+    @backend.as_written
     def scale_loss(self, loss: Tensor) -> Tensor:
         """Every built-in training step calls this, which is how the loss gets here."""
         self.observe_loss(loss)
@@ -143,6 +145,7 @@ class Adacomp(keras.optimizers.Optimizer):
         with backend.eagerly():
             self._archive.deliver(self._groups())
 
+    @backend.as_written
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence | None = None) -> None:
         if all(grad is None for grad in grads) or not (self.built or trainable_variables):
             super().apply(grads, trainable_variables)  # Keras has the right errors for these

@@ -6,7 +6,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 from keras import ops
@@ -20,6 +20,8 @@ elif NAME == "jax":
     import jax
 elif NAME == "torch":
     import torch
+
+Method = TypeVar("Method", bound=Callable)
 
 # Tensors up to this size are joined before a sum, since an operation costs more than their copy.
 SMALL = 4096
@@ -98,6 +100,11 @@ class Traces:
             return self._kept[key]
         # Used once only, as a later trace may be meant to pick up a change of settings.
         return self._kept.pop(key, bound)
+
+
+def as_written(method: Method) -> Method:
+    """Spare a method AutoGraph's rewriting in a user's `tf.function`, which takes a second."""
+    return tf.autograph.experimental.do_not_convert(method) if NAME == "tensorflow" else method
 
 
 def replica() -> int:

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from keras import layers, ops, optimizers
 
+from benchmarks.loops import descend
 from keras_adacomp import Adacomp, TwoPhase
 from keras_adacomp.training import branching
 from tests import reference
 from tests.training import problems
 from tests.training.problems import BACKEND, BATCH, EPOCHS, NOISE, STEPS
-from tests.training.steps import CallsComputeLoss, OwnLoss, descend
+from tests.training.steps import CallsComputeLoss, OwnLoss
 
 pytestmark = [
     pytest.mark.backend,
