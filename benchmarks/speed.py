@@ -35,14 +35,6 @@ CASES = ["calibration", "fit", "phase_one", "phase_two", "train_on_batch", "loop
 ROUNDS, ROUND_SECONDS = 9, 0.3
 
 
-class IdleCopy(keras.optimizers.Adam):
-    """The floor for an optimizer with a snapshot: one more variable for each weight, never used."""
-
-    def build(self, variables: list[keras.Variable]) -> None:
-        super().build(variables)
-        self.copies = self.add_optimizer_variables(variables, "copy")
-
-
 def hold(optimizer: Adacomp, case: str) -> None:
     """Put the optimizer where a run would be: climbing, or 2,000 steps after calibration."""
     variable = optimizer.step_variables()[0]
@@ -63,8 +55,10 @@ def stepper(name: str, case: str, ours: bool) -> Callable[[int], float]:
     keras.utils.set_random_seed(0)
     model = build()
     adaptive = ours and case != "idle_copy"
-    stock = IdleCopy if ours else keras.optimizers.Adam
-    model.compile(Adacomp(base="adam") if adaptive else stock(1e-6), "mse")
+    model.compile(Adacomp(base="adam") if adaptive else keras.optimizers.Adam(1e-6), "mse")
+    if ours and not adaptive:
+        # The floor for an optimizer with a snapshot: the variables are there, but never used.
+        model.optimizer.add_optimizer_variables(model.trainable_variables, "copy")
     random = np.random.default_rng(0)
     shapes = model.input_shape[1:], model.output_shape[1:]
     batches = [

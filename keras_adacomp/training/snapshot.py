@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -24,21 +23,23 @@ class Snapshot:
 
     def exchange(self, save: Tensor, load: Tensor) -> None:
         """Copy in either direction, or with both flags, swap."""
-        if not branching.can_branch():
+
+        def store() -> None:
+            for weight, copy in self.pairs:
+                copy.assign(backend.read(weight))
+
+        def either_way(load: Tensor) -> None:
             for weight, copy in self.pairs:
                 newest, kept = backend.read(weight), backend.read(copy)
                 weight.assign(ops.where(load, kept, newest))
                 copy.assign(ops.where(save, newest, kept))
+
+        if not branching.can_branch():
+            either_way(load)
             return
-        # As three cases, since only the swap, which is rare, needs room for a further copy.
-        cases = (
-            (save & ~load, [[(copy, weight)] for weight, copy in self.pairs]),
-            (load & ~save, [[(weight, copy)] for weight, copy in self.pairs]),
-            (save & load, [[(weight, copy), (copy, weight)] for weight, copy in self.pairs]),
-        )
-        for flag, groups in cases:
-            targets = [target for group in groups for target, _ in group]
-            branching.when(flag, partial(_copy, groups), targets.copy)
+        # Apart, to save needs no further copy of the weights, and XLA makes room for one, not two.
+        branching.when(save & ~load, store, lambda: [copy for _, copy in self.pairs])
+        branching.when(load, lambda: either_way(True), self.variables.copy)
 
     def distance(self, dtype: Any) -> Tensor:
         """How far the weights are from the snapshot, relative to its norm."""
@@ -52,10 +53,3 @@ class Snapshot:
         size = backend.squares(starts, dtype)
         count = sum(math.prod(copy.shape) for _, copy in pairs)
         return ops.sqrt(moved) / ops.sqrt(ops.where(size > 0, size, USUAL_WEIGHT**2 * count))
-
-
-def _copy(groups: list[list[tuple[keras.Variable, keras.Variable]]]) -> None:
-    """Each group is of (target, source), and is read whole before it is written."""
-    for group in groups:
-        for target, value in [(target, backend.read(source)) for target, source in group]:
-            target.assign(value)
