@@ -150,8 +150,12 @@ class Adacomp(keras.optimizers.Optimizer):
         if all(grad is None for grad in grads) or not (self.built or trainable_variables):
             super().apply(grads, trainable_variables)  # Keras has the right errors for these
             return
-        step = self._feed.traces.step(self._step, trainable_variables, self.built)
-        self.build(trainable_variables or [])
+        grown = False
+        if not self.built:
+            count = len(self.variables)
+            self.build(trainable_variables or [])
+            grown = len(self.variables) > count
+        step = self._feed.traces.step(self._step, trainable_variables, grown)
         with backend.without_gradients():
             step(self._feed.take(), list(grads))
 
@@ -237,6 +241,7 @@ class Adacomp(keras.optimizers.Optimizer):
         """
         old, before = self._successor, (self._schedule, self._given_rate)
         self._schedule, self._given_rate = schedule, given_rate
+        self._feed.traces = backend.Traces()  # an interrupted first step may have left one
         if old and successor is old.optimizer:
             return before != (schedule, given_rate)
         self._successor = None

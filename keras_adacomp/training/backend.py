@@ -89,13 +89,13 @@ class Traces:
     def __init__(self) -> None:
         self._kept: dict[tuple[int, ...], Callable] = {}
 
-    def step(self, function: Callable, variables: Sequence | None, built: bool) -> Callable:
-        """`function`, bound to `variables`."""
+    def step(self, function: Callable, variables: Sequence | None, grown: bool) -> Callable:
+        """`function`, bound to `variables`. `grown` is whether this trace has made variables."""
         bound = functools.partial(function, variables=variables)
         if NAME != "tensorflow" or tf.executing_eagerly() or tf.distribute.has_strategy():
             return bound
         key = tuple(map(id, variables or ()))
-        if not built:
+        if grown:
             self._kept[key] = tf.function(lambda *tensors: bound(*tensors), autograph=False)
             return self._kept[key]
         # Used once only, as a later trace may be meant to pick up a change of settings.

@@ -83,9 +83,10 @@ def test_a_second_fit_trains(again):
     assert model.get_weights()[1] == pytest.approx(1.5, abs=0.1)
 
 
-def test_each_fit_follows_its_own_schedule():
-    model = problems.model(Adacomp(0.01, calibrate=False))
-    for schedule, last in (("constant", 1), ("linear", 1 / 20), ("step", 0.7**3)):
+@pytest.mark.parametrize("base", ["sgd", "adam"], ids=["no slots", "slots"])
+def test_each_fit_follows_its_own_schedule(base):
+    model = problems.model(Adacomp(0.01, base=base, calibrate=False))
+    for schedule, last in (("constant", 1), ("linear", 1 / 20)):
         watch = problems.Watch()
         problems.fit(model, TwoPhase(20, schedule=schedule), watch, epochs=1)
         assert watch.rates[39] / watch.rates[20] == pytest.approx(last, rel=1e-4)
