@@ -358,7 +358,7 @@ class Adacomp(keras.optimizers.Optimizer):
 
     def _restorable(self) -> list[keras.Variable]:
         if not (self.calibrate and branching.can_branch()):
-            return [self._state]
+            return [self._state]  # `review` masks its own moves of the weights
         return [self._state, *self._snapshot.variables, *self._forgettable()]
 
     def _updatable(self) -> list[keras.Variable]:

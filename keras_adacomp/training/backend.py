@@ -57,14 +57,20 @@ def checked_loss(loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
 
 
 def joined(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """The values of dense or sparse tensors, in as few dense ones as is worth it."""
+    """The values of dense or sparse tensors, in as few dense ones as is worth it.
+
+    Two lists with the same shapes and types are joined alike.
+    """
     if NAME == "torch":
-        return list(tensors)
+        return list(tensors)  # `squares` takes them all in one call
     large, small = [], defaultdict(list)
     for tensor in tensors:
         if hasattr(tensor, "indices"):
             large.append(tensor.values if NAME == "tensorflow" else tensor.data)
-        elif None in tuple(tensor.shape) or not 1 < math.prod(tensor.shape) <= SMALL:
+            continue
+        tensor = ops.convert_to_tensor(tensor)
+        size = tensor.size if NAME == "jax" else tensor.shape.num_elements()
+        if size is None or not 1 < size <= SMALL:
             large.append(tensor)
         else:
             # A reshape is free in XLA, but in TensorFlow's graph it costs as much as the sum.
@@ -84,7 +90,7 @@ def squares(tensors: Sequence[Tensor], dtype: Any) -> Tensor:
 
 
 class Traces:
-    """TensorFlow traces a step twice if it makes variables. This spares the optimizer's second."""
+    """TensorFlow traces a step twice if it makes variables. This reuses the optimizer's part."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[int, ...], Callable] = {}
@@ -103,7 +109,7 @@ class Traces:
 
 
 def as_written(method: Method) -> Method:
-    """Spare a method AutoGraph's rewriting in a user's `tf.function`, which takes a second."""
+    """Keep AutoGraph, which is slow, from rewriting a method in a user's `tf.function`."""
     return tf.autograph.experimental.do_not_convert(method) if NAME == "tensorflow" else method
 
 

@@ -24,10 +24,10 @@ def can_branch() -> bool:
     """Whether to branch on a flag, and not to compute both outcomes and select one.
 
     A branch saves work, but in a step compiled for an accelerator it makes the host wait for
-    the flag, and replicas cannot meet inside one.
+    the flag. In TensorFlow a branch cannot span devices, and replicas cannot meet inside one.
     """
     if NAME == "tensorflow":
-        return not (tf.distribute.has_strategy() or tf.config.get_visible_devices("GPU"))
+        return not tf.distribute.has_strategy() and len(tf.config.list_logical_devices()) == 1
     if NAME == "jax":
         return jax.default_backend() == "cpu"
     return not torch.compiler.is_compiling()
@@ -58,12 +58,18 @@ def choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
     if not can_branch():
         pairs = zip(compute(), otherwise, strict=True)
         return [scalars.select(flag, new, old) for new, old in pairs]
-    # Under this name TensorFlow keeps a branch whole, and adds no switch for each of its inputs.
-    whole = contextlib.nullcontext()
-    if NAME == "tensorflow":
-        whole = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-    with whole:
+    if NAME != "tensorflow":
         return ops.cond(flag, compute, lambda: otherwise)
+    executor = tf.experimental.function_executor_type
+
+    def branch() -> list:
+        # A user's `tf.function` in here would inherit the type below, and hang or fail under it.
+        with executor(""):
+            return compute()
+
+    # With this type TensorFlow keeps a branch as one operation, and not a switch for each input.
+    with executor("SINGLE_THREADED_EXECUTOR"):
+        return ops.cond(flag, branch, lambda: otherwise)
 
 
 def when(
@@ -79,7 +85,7 @@ def when(
 
     if scalars.on_host(flag) or NAME != "jax" and can_branch():
         return choose(flag, act, [*otherwise])
-    # Here an assignment cannot be made conditional, so the outcome is assigned afterwards.
+    # Under a JAX trace or a mask no assignment is conditional, so the outcome is assigned after.
     variables = written()
 
     def outcome() -> list:

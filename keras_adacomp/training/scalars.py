@@ -15,7 +15,7 @@ Tensor = Any
 
 
 def on_host(*values: Any) -> bool:
-    """Whether these are NumPy's, with or without Python numbers among them."""
+    """Whether any of these is NumPy's. The others may be Python numbers."""
     return any(isinstance(value, (np.generic, np.ndarray)) for value in values)
 
 
@@ -29,9 +29,9 @@ sin, sqrt, isfinite, isnan = map(_either, ("sin", "sqrt", "isfinite", "isnan"))
 clip, maximum, minimum, where = map(_either, ("clip", "maximum", "minimum", "where"))
 
 
-def like(value: Any, model: Tensor) -> Tensor:
-    """A number, a flag or a tensor, in the type of `model`."""
-    return np.asarray(value, model.dtype) if on_host(model) else ops.cast(value, model.dtype)
+def like(value: Any, other: Tensor) -> Tensor:
+    """A number, a flag or a tensor, in the type of `other`."""
+    return np.asarray(value, other.dtype) if on_host(other) else ops.cast(value, other.dtype)
 
 
 def select(flag: Tensor, chosen: Any, otherwise: Tensor) -> Tensor:

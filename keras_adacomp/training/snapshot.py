@@ -37,7 +37,7 @@ class Snapshot:
         if not branching.can_branch():
             either_way(load)
             return
-        # Apart, to save needs no further copy of the weights, and XLA makes room for one, not two.
+        # In separate branches a save needs no spare copy of the weights, and a swap one, not two.
         branching.when(save & ~load, store, lambda: [copy for _, copy in self.pairs])
         branching.when(load, lambda: either_way(True), self.variables.copy)
 

@@ -194,6 +194,30 @@ def test_data_of_unknown_length():
     assert watch.rates[-1] == pytest.approx(watch.rates[224] / 96, rel=0.01)
 
 
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow's graphs")
+def test_a_users_own_graph_code_runs_inside_the_step():
+    tf = pytest.importorskip("tensorflow")
+
+    @tf.function
+    def capped(kernel):
+        return tf.cond(tf.norm(kernel) > 1, lambda: kernel / tf.norm(kernel), lambda: kernel)
+
+    model = problems.model(Adacomp(0.1, calibrate=False))
+    kernel, bias = model.weights
+    kernel.constraint = lambda kernel: capped(tf.convert_to_tensor(kernel))
+    start = kernel.constraint(kernel).numpy()
+    kernel.assign(start)
+
+    @tf.function
+    def step():
+        of_unknown_rank = tf.numpy_function(lambda: np.full((6, 1), 10, "float32"), [], "float32")
+        model.optimizer.observe_loss(1.0)
+        model.optimizer.apply([of_unknown_rank, tf.ones(1)], [kernel, bias])
+
+    step()
+    np.testing.assert_allclose(kernel, (start - 1) / np.linalg.norm(start - 1), rtol=1e-5)
+
+
 def test_several_outputs_and_class_weights():
     x, y = problems.regression()
     inputs = keras.Input((6,))
