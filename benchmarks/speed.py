@@ -116,7 +116,10 @@ def first_step(name: str, ours: bool) -> tuple[float, float]:
 
 
 def start_up(name: str) -> records.Record:
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+    # A spawned process would inherit this one's peak memory as its own.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with context.Pool(1, maxtasksperchild=1) as pool:
         base, ours = (pool.apply(first_step, (name, ours)) for ours in (False, True))
     return {"base_seconds": base[0], "seconds": ours[0], "base_mib": base[1], "mib": ours[1]}
 

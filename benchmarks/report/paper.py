@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from benchmarks import records
-from benchmarks.paper import EXPERIMENTS, Run, shrunk
+from benchmarks.paper import EXPERIMENTS, FIRST_RATES, Run, shrunk
 from benchmarks.tables import NOT_RUN, select, table
 
 # Table 3, at first rates of 0.001, 0.01, 0.1 and 1.
@@ -34,45 +34,61 @@ TO_98 = {
 
 def _found(run: Run) -> list[records.Record]:
     """At the paper's size if that has been run, and else at the small one."""
-    full, small = (select("paper", backend="jax", **r._asdict()) for r in (run, shrunk(run)))
-    return full or small
+    return select("paper", **run._asdict()) or select("paper", **shrunk(run)._asdict())
+
+
+def _on_whole_set(run: Run) -> list[records.Record]:
+    """Of any number of epochs."""
+    return select("paper", **{k: v for k, v in run._asdict().items() if k != "epochs"})
+
+
+def _score(record: records.Record) -> str:
+    return f"{100 * record['accuracies'][-1]:.2f}"
 
 
 def _cell(run: Run, published: dict) -> str:
     found = _found(run)
-    cell = (
-        f"{100 * found[0]['accuracies'][-1]:.2f}{'†' * (found[0]['epochs'] < run.epochs)}"
-        if found
-        else "–"
-    )
+    cell = _score(found[0]) + "†" * bool(found[0]["images"]) if found else "–"
     return f"{cell} ({published[run]:.2f})" if run in published else cell
 
 
-def _grid(name: str, labels: Sequence[str], axis: str, published: dict | None = None) -> str:
+def _grid(runs: list[Run], labels: Sequence[str], axis: str, published: dict | None = None) -> str:
     """A column for each value of `axis`. Rows with neither a run nor a published figure go."""
     groups: dict[tuple, list[Run]] = {}
-    for run in EXPERIMENTS[name]:
+    for run in runs:
         groups.setdefault(tuple(getattr(run, label) for label in labels), []).append(run)
     figures = {
         run: figure
-        for runs in groups.values()
-        for run, figure in zip(runs, (published or {}).get(runs[0].method, []), strict=False)
+        for row in groups.values()
+        for run, figure in zip(row, (published or {}).get(row[0].method, []), strict=False)
     }
-    rows = [[*key, *(_cell(r, figures) for r in runs)] for key, runs in groups.items()]
+    rows = [[*key, *(_cell(r, figures) for r in row)] for key, row in groups.items()]
     rows = [row for row in rows if set(row[len(labels) :]) != {"–"}]
-    values = dict.fromkeys(f"{getattr(run, axis):g}" for run in EXPERIMENTS[name])
+    values = dict.fromkeys(f"{getattr(run, axis):g}" for run in runs)
     return table([*labels, *values], rows) if rows else f"{NOT_RUN.capitalize()}."
 
 
 def first_rates() -> str:
-    return _grid("first_rates", ["method"], "rate")
+    rows: dict[tuple, dict[float, str]] = {}
+    for run in EXPERIMENTS["first_rates"]:
+        for found in _on_whole_set(run):
+            rows.setdefault((run.method, found["epochs"]), {})[run.rate] = _score(found)
+    return table(
+        ["method", "epochs", *(f"{rate:g}" for rate in FIRST_RATES)],
+        ([*key, *(row.get(rate, "–") for rate in FIRST_RATES)] for key, row in rows.items()),
+    )
+
+
+def first_rates_small() -> str:
+    return _grid([shrunk(run) for run in EXPERIMENTS["first_rates"]], ["method"], "rate")
 
 
 def epochs_to_98() -> str:
     rows = []
     for method in ("default", *TO_98):
         runs = [run for run in EXPERIMENTS["first_rates"] if run.method == method]
-        curves = [found["accuracies"] for run in runs for found in _found(run)]
+        tried = ([found["accuracies"] for found in _on_whole_set(run)] for run in runs)
+        curves = [max(each, key=len) for each in tried if each]
         epochs = [
             1 + [accuracy >= 0.98 for accuracy in curve].index(True)
             for curve in curves
@@ -92,32 +108,32 @@ def epochs_to_98() -> str:
 
 
 def batch_sizes() -> str:
-    return _grid("batch_sizes", ["method"], "batch_size")
+    return _grid(EXPERIMENTS["batch_sizes"], ["method"], "batch_size")
 
 
 def seeds() -> str:
-    return _grid("seeds", ["method"], "seed")
+    return _grid(EXPERIMENTS["seeds"], ["method"], "seed")
 
 
 def beta() -> str:
-    return _grid("beta", ["rate"], "beta")
+    return _grid(EXPERIMENTS["beta"], ["rate"], "beta")
 
 
 def cifar10() -> str:
-    return _grid("cifar10", ["net", "method"], "rate")
+    return _grid(EXPERIMENTS["cifar10"], ["net", "method"], "rate")
 
 
 def fashion_mnist() -> str:
-    return _grid("fashion_mnist", ["method"], "rate", FASHION_MNIST)
+    return _grid(EXPERIMENTS["fashion_mnist"], ["method"], "rate", FASHION_MNIST)
 
 
 def kmnist() -> str:
-    return _grid("kmnist", ["method"], "rate", KMNIST)
+    return _grid(EXPERIMENTS["kmnist"], ["method"], "rate", KMNIST)
 
 
 def cifar100() -> str:
-    return _grid("cifar100", ["method"], "rate", CIFAR_100)
+    return _grid(EXPERIMENTS["cifar100"], ["method"], "rate", CIFAR_100)
 
 
-TABLES = [first_rates, epochs_to_98, batch_sizes, seeds, beta]
+TABLES = [first_rates, first_rates_small, epochs_to_98, batch_sizes, seeds, beta]
 TABLES += [cifar10, fashion_mnist, kmnist, cifar100]

@@ -50,7 +50,10 @@ def start_up() -> str:
 
 def waits() -> str:
     counts = {(run["backend"], run["ours"]): run["waits"] for run in records.read("host_sync")}
-    rows = ([name, counts[name, False], counts[name, True]] for name in ("jax", "torch"))
+    rows = (
+        [name, *(counts.get((name, ours), NOT_RUN) for ours in (False, True))]
+        for name in ("jax", "torch")
+    )
     return table(["Backend", "Adam", "Adacomp with `TwoPhase`"], rows)
 
 

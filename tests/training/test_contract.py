@@ -5,6 +5,7 @@ change nothing are checked against the plain run, which is itself checked in tha
 """
 
 import functools
+import re
 
 import keras
 import numpy as np
@@ -131,6 +132,20 @@ def test_modes_change_nothing(name, monkeypatch):
     problems.fit(model, two_phase(), **MODES[name].get("fit", {}))
     np.testing.assert_allclose(problems.weights(model), weights, atol=2e-4)
     assert model.optimizer.report().mean_rate == pytest.approx(report.mean_rate, rel=0.02)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="reads JAX's program")
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_only_a_cpu_step_has_what_would_make_the_host_wait(on_gpu, monkeypatch):
+    jax = pytest.importorskip("jax")
+    monkeypatch.setattr(branching, "can_branch", lambda: not on_gpu)
+    model = problems.model(Adacomp(base="adam"))
+    model.train_on_batch(*problems.batches()[0])
+    two_phase().set_model(model)
+    groups = model.trainable_variables, [], model.optimizer.variables, model.metrics_variables
+    state = tuple([variable.value for variable in group] for group in groups)
+    program = jax.jit(model.train_step).lower(state, problems.batches()[0]).as_text()
+    assert bool(re.search(r"stablehlo\.(while|case|if)\b|callback", program)) != on_gpu
 
 
 @pytest.mark.parametrize("loop", ["train_on_batch", "by_hand"])
