@@ -13,12 +13,12 @@ import keras_tuner as kt
 import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
+from . import objectives
 from .bandits.arms import Bandit, Pull, group_arms, rank_arms
-from .loss_area import LOSS_AREA
 from .project import Run
 from .report import SearchReport, SearchWarning, build_report, range_warnings
 from .space import SearchSpace, describe
-from .stored_oracle import StoredOracle
+from .stored_oracle import MISJUDGED, StoredOracle
 
 
 def check_positive(name: str, value: Any, kind: type = numbers.Integral) -> None:
@@ -47,11 +47,9 @@ class BanditOracle(StoredOracle):
     ) -> None:
         if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
             raise ValueError(f"`seed` must be None or a whole number from 0 up, but is {seed!r}.")
-        if isinstance(objective, str) and objective == LOSS_AREA:
-            objective = kt.Objective(LOSS_AREA, "min")
         super().__init__(
             settings,
-            objective=objective,
+            objective=objectives.resolve(objective),
             max_trials=max_trials,
             max_consecutive_failed_trials=None,
             **kwargs,
@@ -276,7 +274,10 @@ class BanditOracle(StoredOracle):
         """Returns the answer so far: one row for each arm, the good range, and any warnings."""
         pulls = self.pulls()
         runs = {trial_id: self.runs[trial_id] for trial_id in self.start_order}
-        return build_report(self.objective, self.space, self.bandit, pulls, runs)
+        report = build_report(self.objective, self.space, self.bandit, pulls, runs)
+        if any(trial.trial_id in self.misjudged for trial in self.get_best_trials()):
+            report.warnings.append(MISJUDGED)
+        return report
 
 
 def nothing_to_search() -> ValueError:

@@ -11,6 +11,7 @@ from .bandit_oracle import BanditOracle
 from .oracles import BLiEOracle, ZoomingOracle
 from .project import Project
 from .report import SearchReport
+from .stored_oracle import meant
 
 
 def search_report(search: Any) -> SearchReport:
@@ -41,7 +42,8 @@ def _open(project: Project) -> BanditOracle:
             "with oracle.json."
         )
     settings = dict(header["settings"])
-    objectives = [kt.Objective(*pair) for pair in settings.pop("objective")]
+    del settings["objective"]
+    objectives = [kt.Objective(*pair) for pair in meant(header)]
     objective = objectives if len(objectives) > 1 else objectives[0]
     oracle: BanditOracle
     if settings["variant"] == "blie":

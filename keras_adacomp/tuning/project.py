@@ -39,6 +39,7 @@ class Project:
                 "local or mounted `directory`."
             )
         self.folder = Path(folder)
+        self._tuner_file: Path | None = None
 
     def trial_folder(self, trial_id: str) -> Path:
         return self.folder / f"trial_{trial_id}"
@@ -81,6 +82,12 @@ class Project:
         path = self.folder / f"{os.environ.get('KERASTUNER_TUNER_ID', 'tuner0')}.json"
         if path.exists() and path.read_text() in ("", "{", "{}"):
             path.unlink()
+        self._tuner_file = path
+
+    def restore_tuner(self) -> None:
+        """Puts that file back once the tuner has been made, since `tuner.reload()` reads it."""
+        if self._tuner_file and not self._tuner_file.exists():
+            self._tuner_file.write_text("{}")
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:

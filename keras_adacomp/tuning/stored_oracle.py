@@ -7,10 +7,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import keras_tuner as kt
+import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
+from . import objectives
 from .project import START_AFRESH, Project, Run
 from .space import describe
+
+MISJUDGED = (
+    "A leading run is from a search that minimized a score that should be maximized. It is now "
+    "ranked rightly, but its best weights were not saved. Train a model with "
+    "`get_best_hyperparameters()`."
+)
 
 
 class StoredOracle(kt.Oracle):
@@ -25,9 +33,10 @@ class StoredOracle(kt.Oracle):
         self.runs: dict[str, Run] = {}
         self.project: Project | None = None
         self.seconds = 0.0
-        objectives = getattr(self.objective, "objectives", [self.objective])
+        self.misjudged: list[str] = []  # trials that ended under the wrong direction
+        self._parts = getattr(self.objective, "objectives", [self.objective])
         self.settings = {
-            "objective": sorted([each.name, each.direction] for each in objectives),
+            "objective": sorted([each.name, each.direction] for each in self._parts),
             **settings,
         }
         self._is_open = False
@@ -58,6 +67,7 @@ class StoredOracle(kt.Oracle):
             self.project.write_header(
                 {
                     "settings": self.settings,
+                    "misjudged": self.misjudged,
                     "seed": self.seed,
                     "seconds": self.seconds,
                     "first_space": self._first_space,
@@ -74,10 +84,15 @@ class StoredOracle(kt.Oracle):
         if self._is_open or not self.project:
             return
         if header := self.project.read_header():
+            trials = self.project.read_trials()
+            if header["settings"]["objective"] != self.settings["objective"] == meant(header):
+                header["settings"]["objective"] = meant(header)
+                header["misjudged"] = [t["trial_id"] for t, run in trials if run.order is not None]
             for name, stored in header["settings"].items():
                 if stored != self.settings.get(name):
                     raise self._changed(f"{name} was {stored} and is now {self.settings.get(name)}")
-            self._restore(header, self.project.read_trials())
+            self._restore(header, trials)
+            self.project.restore_tuner()
         self._is_open = True
 
     def _restore(self, header: dict[str, Any], trials: list[tuple[dict[str, Any], Run]]) -> None:
@@ -99,6 +114,19 @@ class StoredOracle(kt.Oracle):
         )
         for name in self.trials.keys() - ended.keys():
             self.trials[name].status = TrialStatus.RUNNING
+        self.misjudged = header.get("misjudged", [])
+        for name in self.misjudged:
+            if self.runs[name].outcome in ("finished", "stopped"):
+                self._rescore(self.trials[name], self.runs[name])
+
+    def _rescore(self, trial: Trial, run: Run) -> None:
+        """Done at each opening, so that no stored trial has to be rewritten."""
+        if len(self._parts) == 1:
+            trial.score = max(run.curve, default=trial.score)
+            return
+        logs = {p.name: np.mean(trial.metrics.get_last_value(p.name)) for p in self._parts}
+        trial.score = float(self.objective.get_value(logs))
+        run.curve = []  # sums with a wrong sign
 
     def update_space(self, hyperparameters: kt.HyperParameters) -> None:
         self.open()
@@ -134,3 +162,9 @@ class StoredOracle(kt.Oracle):
     def _changed(self, how: str) -> ValueError:
         folder = self.project.folder if self.project else "the project"
         return ValueError(f"{folder} holds a different search: its {how}. {START_AFRESH}")
+
+
+def meant(header: dict[str, Any]) -> list[list[str]]:
+    """The names and directions of a project's objective, with any wrong guess put right."""
+    stored = header["settings"]["objective"]
+    return stored if "misjudged" in header else objectives.corrected(stored)

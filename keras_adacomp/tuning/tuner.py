@@ -14,8 +14,10 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from .bandit_oracle import nothing_to_search
 from .loading import search_report
 from .loss_area import LOSS_AREA, LossArea
+from .objectives import one_number
 from .report import SearchReport
-from .reuse import StepReuse
+from .reuse import shared_compilations
+from .stored_oracle import MISJUDGED
 from .supervisor import OBJECTIVE, PLANNED_EPOCHS, TRAINING_LOSS, Supervisor
 
 ORACLE_ARGUMENTS = (
@@ -33,8 +35,8 @@ class ZoomingTuner(kt.Tuner):
     """Finds a learning rate, and other hyperparameters, in few training steps.
 
     It chooses trials as `ZoomingOracle` does. It also cuts short the first few trials and the
-    hopeless ones, gives each replay its own seed, reuses the compiled step where only the rate
-    differs, and keeps one checkpoint for each arm that finished.
+    hopeless ones, gives each replay its own seed, compiles a program only once
+    on JAX, and keeps one checkpoint for each arm that finished.
 
     Args:
         hypermodel: A function from hyperparameters to a compiled model, or a `HyperModel`.
@@ -81,7 +83,6 @@ class ZoomingTuner(kt.Tuner):
             objective, max_trials, max_total_epochs, max_minutes, stop_early, seed=seed, **options
         )
         super().__init__(self._supervisor, hypermodel, **kwargs)
-        self._reuse = StepReuse()
         declares_late = (
             type(self).run_trial is not ZoomingTuner.run_trial
             or type(self.hypermodel).fit is not kt.HyperModel.fit
@@ -94,7 +95,8 @@ class ZoomingTuner(kt.Tuner):
         self._supervisor.expect_epochs(kwargs.get("epochs", 1) - kwargs.get("initial_epoch", 0))
         self._frozen = False
         try:
-            super().search(*args, **kwargs)
+            with shared_compilations():
+                super().search(*args, **kwargs)
         finally:
             gc.unfreeze()
         if self._supervisor.error:  # on a chief, which first had to stop its workers
@@ -116,9 +118,7 @@ class ZoomingTuner(kt.Tuner):
             callbacks.append(LossArea())
         reporter = _EpochReporter(self.oracle, trial.trial_id)
         _seed(trial.hyperparameters.values["tuner/seed"])
-        callbacks += [reporter, self._reuse]
-        with self._reuse.trial(trial.hyperparameters.values):
-            results = super().run_trial(trial, *args, callbacks=callbacks, **kwargs)
+        results = super().run_trial(trial, *args, callbacks=[*callbacks, reporter], **kwargs)
         logged = results[0].history if isinstance(results[0], keras.callbacks.History) else None
         if logged is not None and not objective.has_value(logged):
             raise kt.errors.FatalValueError(
@@ -131,6 +131,11 @@ class ZoomingTuner(kt.Tuner):
                 "that `HyperModel.fit` receives on to `model.fit`."
             )
         return results
+
+    def load_model(self, trial: Trial) -> keras.Model:
+        if trial.trial_id in self._supervisor.misjudged:
+            raise ValueError(MISJUDGED)
+        return super().load_model(trial)
 
     def report(self) -> SearchReport:
         """Returns the answer so far: one row for each arm, the good range, and any warnings."""
@@ -168,7 +173,7 @@ class _EpochReporter(keras.callbacks.Callback):
         self.epochs += 1
         report = {PLANNED_EPOCHS: float(self.epochs + self.params["epochs"] - 1 - epoch)}
         if objective.has_value(logs):
-            report[OBJECTIVE] = float(objective.get_value(logs))
+            report[OBJECTIVE] = one_number(objective.name, objective.get_value(logs))
         if "loss" in logs:
             report[TRAINING_LOSS] = float(logs["loss"])
         if self.oracle.update_trial(self.trial_id, report).status == TrialStatus.STOPPED:

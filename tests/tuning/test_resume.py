@@ -48,6 +48,13 @@ def test_the_tuners_own_file_may_be_torn_or_missing(tmp_path, content):
     assert len(search(oracle(3), tmp_path).seen) == 1
 
 
+def test_a_new_tuner_can_reload(tmp_path):
+    before = results(search(oracle(2), tmp_path))
+    tuner = ScriptedTuner(oracle(2), tmp_path, rate_bowl)
+    tuner.reload()
+    assert results(tuner) == before
+
+
 def test_a_tuner_with_state_of_its_own_gets_it_back(tmp_path):
     class Stateful(ScriptedTuner):
         def get_state(self):
