@@ -72,10 +72,21 @@ class Optax(keras.optimizers.Optimizer):
                 variable.assign(value)
 
 
+def _muon(steps: int, rate: float) -> keras.Optimizer:
+    warm_up = max(round(0.03 * steps), 1)
+    return keras.optimizers.Muon(
+        keras.optimizers.schedules.CosineDecay(
+            rate / warm_up, steps - warm_up, warmup_target=rate, warmup_steps=warm_up
+        )
+    )
+
+
 SWEEPS = {"adam_cosine": CosineAdam, "sgd_cosine": CosineSGD}
 
 PEERS: dict[str, Callable[[int], keras.Optimizer]] = {
     "adam": lambda steps: keras.optimizers.Adam(),
+    "muon_0.003": lambda steps: _muon(steps, 3e-3),
+    "muon_0.01": lambda steps: _muon(steps, 1e-2),
     "prodigy": lambda steps: Optax(optax.contrib.prodigy()),
     "prodigy_cosine": lambda steps: Optax(
         optax.contrib.prodigy(optax.cosine_decay_schedule(1.0, steps))

@@ -1,4 +1,4 @@
-"""Thirteen small real tasks to choose constants on, and four that are held out."""
+"""The suite: seventeen small real tasks, of which four are held out from the search only."""
 
 import functools
 import re
@@ -24,7 +24,11 @@ Splits = tuple[Split, Split]
 
 @dataclass(frozen=True)
 class Task:
-    """A model, its data and its budget. `kind` is "classify", "predict_token" or "regress"."""
+    """A model, its data and its budget.
+
+    `kind` is "classify", which is scored by its error rate, or "label", "probability" or "regress".
+    `adapt` changes a model once it has its pretrained weights.
+    """
 
     build: Callable[[], keras.Model]
     load: Callable[[Path], Splits]
@@ -33,6 +37,7 @@ class Task:
     batch_size: int
     held_out: bool = False
     pretraining: "Task | None" = None
+    adapt: Callable[[keras.Model], keras.Model] = lambda model: model
 
     @functools.cache  # noqa: B019 (tasks live as long as the process)
     def data(self, data_dir: Path) -> Splits:
@@ -41,7 +46,7 @@ class Task:
 
     def model(self, data_dir: Path, seed: int) -> keras.Model:
         """The model as a run with this seed finds it."""
-        trained = CACHE / "pretrained.weights.h5"
+        trained = CACHE / f"pretrained_{self.pretraining and self.pretraining.steps}.weights.h5"
         if self.pretraining and not trained.exists():
             model = self.pretraining.model(data_dir, seed=99)
             rate = keras.optimizers.schedules.CosineDecay(5e-3, self.pretraining.steps)
@@ -54,12 +59,14 @@ class Task:
         model = self.build()
         if self.pretraining:
             model.load_weights(trained)
-        return model
+        return self.adapt(model)
 
     def loss(self) -> keras.losses.Loss:
         """What training minimizes."""
         if self.kind == "regress":
             return keras.losses.MeanSquaredError()
+        if self.kind == "probability":
+            return keras.losses.BinaryCrossentropy()
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
     def compile(self, model: keras.Model, optimizer: keras.Optimizer, **options: Any) -> None:
@@ -96,7 +103,7 @@ class Task:
         return np.asarray(logs[f"{prefix}loss"])
 
 
-def _pixels(name: str, data_dir: Path, scale: float = 255, pool: int = 1) -> Splits:
+def pixels(name: str, data_dir: Path, scale: float = 255, pool: int = 1) -> Splits:
     def prepare(x: np.ndarray) -> np.ndarray:
         side = x.shape[1] // pool
         return x.reshape(len(x), side, pool, side, pool, -1).mean((2, 4), "float32") / scale
@@ -105,8 +112,8 @@ def _pixels(name: str, data_dir: Path, scale: float = 255, pool: int = 1) -> Spl
     return (prepare(x), y), (prepare(x_test), y_test)
 
 
-_fashion = partial(_pixels, "fashion_mnist")
-_small_mnist = partial(_pixels, "mnist", pool=2)
+_fashion = partial(pixels, "fashion_mnist")
+_small_mnist = partial(pixels, "mnist", pool=2)
 
 
 def _reconstruction(data_dir: Path) -> Splits:
@@ -150,26 +157,24 @@ TASKS = {
     "autoencoder": Task(
         partial(models.mlp, (784,), [64, 32, 64], 784), _reconstruction, "regress", 2000, 64
     ),
-    "resnet": Task(models.small_resnet, partial(_pixels, "cifar10_10k"), "classify", 1000, 32),
-    "gru": Task(partial(models.gru, LENGTH, CHARACTERS), _characters, "predict_token", 1000, 16),
-    "pre_norm": Task(_transformer, _characters, "predict_token", 1200, 16),
-    "post_norm": Task(
-        partial(_transformer, pre_norm=False), _characters, "predict_token", 1200, 16
-    ),
+    "resnet": Task(models.small_resnet, partial(pixels, "cifar10_10k"), "classify", 1000, 32),
+    "gru": Task(partial(models.gru, LENGTH, CHARACTERS), _characters, "label", 1000, 16),
+    "pre_norm": Task(_transformer, _characters, "label", 1200, 16),
+    "post_norm": Task(partial(_transformer, pre_norm=False), _characters, "label", 1200, 16),
     "fine_tuning": Task(
         _transformer,
         partial(_characters, start=0.8),
-        "predict_token",
+        "label",
         600,
         16,
-        pretraining=Task(_transformer, partial(_characters, stop=0.8), "predict_token", 4000, 16),
+        pretraining=Task(_transformer, partial(_characters, stop=0.8), "label", 4000, 16),
     ),
     "housing": Task(_regressor, _standard_prices, "regress", 5000, 64),
     "housing_dollars": Task(_regressor, data.housing, "regress", 5000, 64),
     "embedding": Task(
-        partial(models.next_word, CONTEXT, WORDS), _words, "predict_token", 2000, 128, held_out=True
+        partial(models.next_word, CONTEXT, WORDS), _words, "label", 2000, 128, held_out=True
     ),
     "wide": Task(_dense([2048], side=14), _small_mnist, "classify", 600, 128, held_out=True),
-    "short": Task(models.small_cnn, partial(_pixels, "mnist"), "classify", 300, 64, held_out=True),
+    "short": Task(models.small_cnn, partial(pixels, "mnist"), "classify", 300, 64, held_out=True),
     "long": Task(_dense([32, 32], side=14), _small_mnist, "classify", 30_000, 32, held_out=True),
 }
