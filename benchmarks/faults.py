@@ -18,7 +18,7 @@ from benchmarks.tasks import TASKS, Task
 from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
 
 METHODS = {
-    "base_sgd": Adacomp,
+    "two_phase": Adacomp,
     "base_adam": lambda: Adacomp(base="adam"),
     "adam": lambda: PEERS["adam"](0),
     "prodigy": lambda: PEERS["prodigy"](0),

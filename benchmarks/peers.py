@@ -7,6 +7,8 @@ import jax
 import keras
 import optax
 
+from keras_adacomp import RelativeMuon
+
 
 class CosineDecay:
     """Warms up for 3% of the run, then decays to zero.
@@ -81,12 +83,25 @@ def _muon(steps: int, rate: float) -> keras.Optimizer:
     )
 
 
+def _fixed_share(steps: int) -> keras.Optimizer:
+    """What `TwoPhase` plans, with no Equation 9, average or guard."""
+    peak = 0.018 * (1000 / steps) ** 0.5
+
+    def share() -> Any:
+        done = (optimizer.iterations + 1) / steps
+        return peak * keras.ops.minimum(done / 0.08, (1 + 1 / steps - done) / 0.92)
+
+    optimizer = RelativeMuon(share)
+    return optimizer
+
+
 SWEEPS = {"adam_cosine": CosineAdam, "sgd_cosine": CosineSGD}
 
 PEERS: dict[str, Callable[[int], keras.Optimizer]] = {
     "adam": lambda steps: keras.optimizers.Adam(),
     "muon_0.003": lambda steps: _muon(steps, 3e-3),
     "muon_0.01": lambda steps: _muon(steps, 1e-2),
+    "fixed_share": _fixed_share,
     "prodigy": lambda steps: Optax(optax.contrib.prodigy()),
     "prodigy_cosine": lambda steps: Optax(
         optax.contrib.prodigy(optax.cosine_decay_schedule(1.0, steps))

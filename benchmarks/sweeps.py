@@ -6,7 +6,7 @@ KERAS_BACKEND=jax python -m benchmarks.sweeps --data-dir DATA [METHOD ...]
 import argparse
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,6 @@ def train(
     data_dir: Path,
     seed: int,
     curve: bool = False,
-    loss: Callable | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     **options: Any,
 ) -> records.Record:
@@ -33,7 +32,7 @@ def train(
     _, validation = task.data(data_dir)
     model = task.model(data_dir, seed)
     start = time.perf_counter()
-    task.compile(model, optimizer, loss=loss or task.loss())
+    task.compile(model, optimizer)
     if curve:
         options.update(validation_data=validation, validation_batch_size=500)
     ends: list[float] = []
@@ -45,8 +44,6 @@ def train(
         # Schedule-Free's authors ask for this: the statistics belong to other weights.
         for _, (x, _) in zip(range(50), task.batches(data_dir, seed), strict=False):
             model(x, training=True)
-    if loss:
-        task.compile(model, None)
     logs = model.evaluate(*validation, batch_size=500, verbose=0, return_dict=True)
     record = {
         "error": float(task.error(logs)),

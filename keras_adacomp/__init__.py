@@ -3,6 +3,7 @@
 from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.find_learning_rate import find_learning_rate
 from keras_adacomp.training.loss_feed import LossFeed
+from keras_adacomp.training.relative_muon import RelativeMuon
 from keras_adacomp.training.report import AdacompWarning
 from keras_adacomp.training.run_trace import RunTrace
 from keras_adacomp.training.two_phase import TwoPhase
@@ -14,6 +15,7 @@ __all__ = [
     "BLiEOracle",
     "LossArea",
     "LossFeed",
+    "RelativeMuon",
     "RunTrace",
     "TwoPhase",
     "ZoomingOracle",

@@ -1,4 +1,4 @@
-"""Equation 9 and Algorithm 1 in plain NumPy, as the paper prints them."""
+"""Equation 9 and Algorithm 1 in plain NumPy, as the paper prints them, and the average."""
 
 import numpy as np
 
@@ -49,3 +49,9 @@ def algorithm_1(batches, weights, gamma, beta, switch=None, schedule="linear", a
         rates.append(gamma)
         weights = weights - gamma * direction
     return np.array(losses), np.array(rates), weights
+
+
+def average(history):
+    """Of each weight, over its values after each step: the n-th counts as n(n+1)...(n+7)."""
+    counts = [np.prod(np.arange(n, n + 8.0)) for n in range(1, len(history) + 1)]
+    return [np.average(values, 0, counts) for values in zip(*history, strict=True)]

@@ -1,4 +1,4 @@
-"""Pictures of a training run, and of calibration."""
+"""Pictures of a training run, and of `find_learning_rate`."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from keras_adacomp.training.find_learning_rate import RateSearch
 
-# The probe's first rates, and the last of a decay, would take up most of a log axis.
+# The first rates of a warm-up, and the last of a decay, would take up most of a log axis.
 RATE_DECADES = 4
 
 
 def plot_run(run: Any, ax: Axes | None = None) -> Axes:
-    """Draws the rate and the loss over a run, with calibration, rollbacks and T1 marked.
+    """Draws the rate and the loss over a run, with the warm-up, rollbacks and T1 marked.
 
     Args:
         run: A `RunTrace`, for a point a step, or the `History` of a `fit` that had `TwoPhase`
@@ -40,7 +40,7 @@ def plot_run(run: Any, ax: Axes | None = None) -> Axes:
     edges = (time + np.r_[0, time[:-1]]) / 2
     end = edges[np.argmin(logs["calibrating"])] if not logs["calibrating"].all() else time[-1]
     if logs["calibrating"].any():
-        ax.axvspan(0, end, color="C2", alpha=0.15, label="calibration")
+        ax.axvspan(0, end, color="C2", alpha=0.15, label="warm-up")
     for name, changes, style in (
         ("T1", np.diff(logs["phase"], prepend=1) > 0, {"color": "0.2", "linestyle": "--"}),
         ("rollback", np.diff(logs["rollbacks"], prepend=0) > 0, {"color": "C3", "linestyle": ":"}),
@@ -59,7 +59,7 @@ def plot_rate_search(result: RateSearch, ax: Axes | None = None) -> Axes:
     """Draws the loss against the climbing rate, and the rate that `find_learning_rate` chose."""
     ax = ax or plt.subplots(layout="constrained")[1]
     _draw_losses(ax, result.rates, result.losses)
-    kind = "chosen" if result.found_progress else "no progress; cautious"
+    kind = "chosen" if result.found_progress else "no progress at"
     ax.axvline(result.learning_rate, color="C0", label=f"{kind} rate {result.learning_rate:.2g}")
     ax.set(xlabel="learning rate", xscale="log")
     ax.legend()

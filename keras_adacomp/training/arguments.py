@@ -2,13 +2,15 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_adacomp.training import equation
+from keras_adacomp.training import kinds
+from keras_adacomp.training.rules import equation
 
 
 def check_equation(beta: Any, min_delta: Any) -> None:
@@ -27,11 +29,39 @@ def check_equation(beta: Any, min_delta: Any) -> None:
 
 def check_restorable(base: keras.Optimizer) -> None:
     """Raise unless weights that are put back stay put."""
-    if isinstance(base, keras.optimizers.Ftrl | keras.optimizers.ScheduleFreeAdamW):
+    if {"Ftrl", "ScheduleFreeAdamW"} & {kind.__name__ for kind in type(base).__mro__}:
         raise ValueError(
-            f"{type(base).__name__} derives the weights from its own state, so calibration "
-            "cannot put them back. Choose another `base`, or `calibrate=False`."
+            f"{type(base).__name__} derives the weights from its own state, so Adacomp "
+            "cannot average them or put them back. Choose another `base`, or `calibrate=False`."
         )
+
+
+def check_fractions(**values: Any) -> None:
+    for name, value in values.items():
+        if not (_is_number(value) and 0 <= value <= 1) or (name, value) == ("momentum", 1):
+            raise ValueError(
+                f"`{name}` must be from 0 to 1, and a momentum below 1. Received: {value!r}. "
+                "Leave it out if unsure."
+            )
+
+
+def check_patterns(**values: Any) -> None:
+    for name, value in values.items():
+        listed = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+        if value is not None and not listed:
+            raise ValueError(
+                f"`{name}` must be None or a list of patterns for the variables' paths, such as "
+                f'["head"]. Received: {value!r}.'
+            )
+
+
+def check_found(patterns: Sequence[str], variables: Sequence) -> None:
+    for pattern in patterns:
+        if not any(kinds.matches(variable, [pattern]) for variable in variables):
+            raise ValueError(
+                f"No trainable variable's path matches {pattern!r}. The last ones are "
+                f"{[kinds.path(variable) for variable in variables[-6:]]}."
+            )
 
 
 def _is_number(value: object) -> bool:

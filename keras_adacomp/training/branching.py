@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_adacomp.training import scalars
-from keras_adacomp.training.backend import NAME, read
-from keras_adacomp.training.scalars import Tensor
+from keras_adacomp.training.rules import scalars
+from keras_adacomp.training.rules.scalars import Tensor
+from keras_adacomp.training.runtime import NAME, read
 
 if NAME == "tensorflow":
     import tensorflow as tf
@@ -30,7 +30,11 @@ def can_branch() -> bool:
         return not tf.distribute.has_strategy() and len(tf.config.list_logical_devices()) == 1
     if NAME == "jax":
         return jax.default_backend() == "cpu"
-    return not torch.compiler.is_compiling()
+    return not _is_torch_compiling()
+
+
+def _is_torch_compiling() -> bool:
+    return NAME == "torch" and torch.compiler.is_compiling()
 
 
 def fetch(*sources: Tensor | keras.Variable) -> list[Tensor]:
@@ -45,13 +49,13 @@ def fetch(*sources: Tensor | keras.Variable) -> list[Tensor]:
     return [read(source) if isinstance(source, keras.Variable) else source for source in sources]
 
 
-def evaluate(rule: Callable, *values: Tensor) -> Any:
+def evaluate(rule: Callable, *values: Any) -> Any:
     """Call a rule. NumPy must not warn of the outcomes that it computes and then discards."""
-    with np.errstate(all="ignore") if scalars.on_host(*values) else contextlib.nullcontext():
+    with contextlib.nullcontext() if _is_torch_compiling() else np.errstate(all="ignore"):
         return rule(*values)
 
 
-def choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
+def _choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
     """The tensors from `compute` if `flag` holds, and those of `otherwise` if not."""
     if scalars.on_host(flag):
         return compute() if flag else otherwise
@@ -78,13 +82,16 @@ def when(
     written: Callable[[], Sequence[keras.Variable]],
     otherwise: Sequence[Tensor] = (),
 ) -> list:
-    """As `choose`, for an `action` that assigns variables. `written` lists them all."""
+    """Run `action` if `flag` holds, and give its tensors or else those of `otherwise`.
+
+    `written` lists all the variables that it assigns.
+    """
 
     def act() -> list:
         return action() or []
 
     if scalars.on_host(flag) or NAME != "jax" and can_branch():
-        return choose(flag, act, [*otherwise])
+        return _choose(flag, act, [*otherwise])
     # Under a JAX trace or a mask no assignment is conditional, so the outcome is assigned after.
     variables = written()
 
@@ -102,6 +109,6 @@ def when(
 
     before = [*otherwise, *map(read, variables)]
     if not can_branch():
-        return assign(choose(flag, outcome, before))
+        return assign(_choose(flag, outcome, before))
     # XLA runs a loop in place, where it may copy every weight through a branch that is not taken.
     return assign(jax.lax.while_loop(lambda carried: carried[0], turn, (flag, before))[1])

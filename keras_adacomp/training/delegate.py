@@ -6,8 +6,9 @@ from typing import Any, Self, TypeAlias
 import keras
 from keras import ops
 
-from keras_adacomp.training import backend
-from keras_adacomp.training.backend import Tensor
+from keras_adacomp.training import keras_private, runtime
+from keras_adacomp.training.relative_muon import RelativeMuon
+from keras_adacomp.training.rules.scalars import Tensor
 
 OptimizerLike: TypeAlias = str | dict | keras.Optimizer
 # Options that span updates, or come before them, so they work only on the outer optimizer.
@@ -16,6 +17,9 @@ OUTER_OPTIONS = {
     "gradient_accumulation_steps": (),
     "loss_scale_factor": (),
 }
+CLIPS = ("clipnorm", "clipvalue", "global_clipnorm")
+# A plain gradient's steps mostly cancel each other, so each can be longer.
+SGD_GAIN, MOMENTUM_GAIN = 5.0, 2.0
 
 
 class Delegate:
@@ -28,8 +32,23 @@ class Delegate:
         self.own_rate: Any = settings["learning_rate"]
         if not isinstance(self.own_rate, float):
             self.own_rate = keras.saving.deserialize_keras_object(self.own_rate)
-            optimizer = type(optimizer).from_config({**settings, "learning_rate": 1.0})
+            with runtime.full_precision():
+                optimizer = type(optimizer).from_config({**settings, "learning_rate": 1.0})
         self.optimizer = optimizer
+
+    def gain(self) -> float | None:
+        """How many of `RelativeMuon`'s steps this optimizer's may be, or None if it is that."""
+        if isinstance(self.optimizer, keras.optimizers.SGD):
+            return MOMENTUM_GAIN if self.optimizer.momentum else SGD_GAIN
+        return None if isinstance(self.optimizer, RelativeMuon) else 1.0
+
+    def steps(self, outer: keras.Optimizer) -> str:
+        """How its step follows the gradient's size: see `gauge.rate`."""
+        if isinstance(self.optimizer, keras.optimizers.Muon | keras.optimizers.Lion):
+            return "fixed"
+        clipped = any(getattr(o, name) for o in (self.optimizer, outer) for name in CLIPS)
+        plain = isinstance(self.optimizer, keras.optimizers.SGD) and not clipped
+        return "plain" if plain else "adaptive"
 
     def outer_options(self, given: dict[str, Any]) -> dict[str, Any]:
         """`given`, and those of this optimizer's options that Adacomp must take over."""
@@ -53,7 +72,7 @@ class Delegate:
             setattr(inner, option, None)
         if outer.weight_decay is not None:
             inner.weight_decay = None
-            if isinstance(inner, keras.optimizers.Muon):
+            if hasattr(inner, "adam_weight_decay"):
                 inner.adam_weight_decay = None
         if decay_exclusions:
             inner.exclude_from_weight_decay(*decay_exclusions)
@@ -62,17 +81,22 @@ class Delegate:
     def build(self, variables: list[keras.Variable]) -> None:
         """Make the optimizer's state, and note what it starts from."""
         self.optimizer.build(variables)
-        self.slots = [v for v in self.optimizer.variables if v is not self.optimizer.learning_rate]
+        inner = self.optimizer
+        # Adafactor's integer placeholders are never used, and TensorFlow keeps them off a GPU.
+        self.written = [v for v in inner.variables if "float" in v.dtype or v is inner.iterations]
+        lasting = [inner.learning_rate]
+        if isinstance(inner, RelativeMuon):
+            lasting += [inner.floors, inner.is_trained, inner.trained_part]
+        self.slots = [v for v in self.written if all(v is not other for other in lasting)]
         # Each slot starts as one number throughout, so to forget needs no copy of it.
-        with backend.eagerly():
+        with runtime.eagerly():
             self.first_values = [slot.numpy().flat[:1].sum().item() for slot in self.slots]
 
     def step(self, grads: Sequence[Tensor], variables: Sequence, rate: Tensor) -> None:
         """One update, with the optimizer's own clipping and weight decay."""
         self.optimizer.learning_rate.assign(rate)
-        # Private, because `apply` would check the variables and constrain them a second time.
-        self.optimizer._backend_apply_gradients(grads, variables)
-        self.optimizer.iterations.assign(backend.read(self.optimizer.iterations) + 1)
+        keras_private.apply_unchecked(self.optimizer, grads, variables)
+        self.optimizer.iterations.assign(runtime.read(self.optimizer.iterations) + 1)
 
     def forget(self) -> None:
         """Return the optimizer's state to what it was when built."""
@@ -83,7 +107,8 @@ class Delegate:
 def resolve(optimizer: OptimizerLike, argument: str) -> keras.Optimizer:
     """The unused, plain Keras optimizer that `argument` names."""
     try:
-        found = keras.optimizers.get(optimizer)
+        with runtime.full_precision():
+            found = keras.optimizers.get(optimizer)
     except (ValueError, TypeError):
         found = None
     if found is None:
@@ -98,6 +123,10 @@ def resolve(optimizer: OptimizerLike, argument: str) -> keras.Optimizer:
             f"`{argument}` must be an optimizer that takes its own steps, such as Adam. Received: "
             f"{type(found).__name__}. Put Adacomp inside a wrapper, not a wrapper inside Adacomp."
         )
-    if found.built:
-        raise ValueError(f"`{argument}` has been built for a model already. Pass a new instance.")
+    check_unused(found, argument)
     return found
+
+
+def check_unused(optimizer: keras.Optimizer, argument: str) -> None:
+    if optimizer.built:
+        raise ValueError(f"`{argument}` has been built for a model already. Pass a new instance.")

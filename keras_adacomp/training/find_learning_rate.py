@@ -1,21 +1,24 @@
-"""Calibration alone, for people who want a number to give to their own optimizer."""
+"""Adacomp's warm-up alone, for people who want a number to give to their own optimizer."""
 
+import itertools
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_adacomp.training import backend
+from keras_adacomp.training import runtime
 from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.delegate import OptimizerLike
 from keras_adacomp.training.loss_feed import Logs, adacomps
 from keras_adacomp.training.report import AdacompWarning
+from keras_adacomp.training.rules.pace import USUAL_RUN
 from keras_adacomp.training.run_trace import RunTrace
-from keras_adacomp.training.state import PROBING
+from keras_adacomp.training.two_phase import TwoPhase
 
-MOST_BATCHES = 1000
+LAST_STEPS = 10  # the answer is the highest of their rates, as one large gradient lowers SGD's
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,9 @@ class RateSearch:
     """What `find_learning_rate` returns. `float(result)` is the rate.
 
     Attributes:
-        learning_rate: The rate that calibration chose.
-        found_progress: Whether the loss clearly fell. If not, the rate is a cautious guess.
-        rates: The rate at each step of the climb.
+        learning_rate: The peak for a run of about 1,000 updates, with a warm-up and a decay.
+        found_progress: Whether the loss fell on the way there.
+        rates: The rate at each step of the warm-up.
         losses: The batch loss at each of those steps.
     """
 
@@ -46,10 +49,10 @@ def find_learning_rate(
     base: OptimizerLike | None = None,
     **fit_options: Any,
 ) -> RateSearch:
-    """Run Adacomp's calibration on a compiled model, and leave the model as it was.
+    """Run Adacomp's warm-up on a compiled model, and leave the model as it was.
 
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-    >>> model.compile(optimizer="sgd", loss="mse")
+    >>> model.compile(optimizer="adam", loss="mse")
     >>> x = np.random.default_rng(0).normal(size=(3200, 1))
     >>> 0 < find_learning_rate(model, x, 3 * x).learning_rate < 1
     True
@@ -71,12 +74,23 @@ def find_learning_rate(
     attributes = {name: getattr(model, name, None) for name in names}
     optimizer = _calibrator(model, base)
     values = {id(v): v.numpy() for v in (*model.variables, *model.metrics_variables)}
-    trace = _UntilCalibrated()
+    batches = USUAL_RUN * (getattr(optimizer, "inner_optimizer", optimizer).step.settings.batches)
+    if isinstance(x, Iterator):
+        # Once a generator has run out, `fit` would replay only the batches that it peeked at.
+        x = (batch for batch in itertools.cycle(itertools.islice(x, batches)))
+    trace = _UntilWarm()
     try:
         model.optimizer = optimizer
-        backend.retrace(model)
+        runtime.retrace(model)
         with warnings.catch_warnings(action="ignore", category=AdacompWarning):
-            model.fit(x, y, epochs=MOST_BATCHES, verbose=0, callbacks=[trace], **fit_options)
+            model.fit(
+                x,
+                y,
+                epochs=batches,
+                verbose=0,
+                callbacks=[TwoPhase(total_steps=batches), trace],
+                **fit_options,
+            )
     finally:
         for name, value in attributes.items():
             setattr(model, name, value)
@@ -87,9 +101,9 @@ def find_learning_rate(
 
 def _calibrator(model: keras.Model, base: OptimizerLike | None) -> keras.Optimizer:
     current = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    if base is None and isinstance(current, keras.optimizers.MultiOptimizer):
+    if base is None and hasattr(current, "optimizers"):
         raise ValueError("A MultiOptimizer has no one rate. Say which optimizer with `base=`.")
-    with backend.scope_of(model):
+    with runtime.scope_of(model):
         if base is not None:
             # A copy, so that the caller's instance stays unused.
             optimizer = Adacomp(base=keras.optimizers.serialize(keras.optimizers.get(base)))
@@ -98,31 +112,25 @@ def _calibrator(model: keras.Model, base: OptimizerLike | None) -> keras.Optimiz
             optimizer = Adacomp.from_config(config)
         else:
             config = {**current.get_config(), "learning_rate": 1.0}
-            optimizer = Adacomp(base=type(current).from_config(config))
+            with runtime.full_precision():
+                optimizer = Adacomp(base=type(current).from_config(config))
         scaled = current is not model.optimizer
         return keras.optimizers.LossScaleOptimizer(optimizer) if scaled else optimizer
 
 
-class _UntilCalibrated(RunTrace):
+class _UntilWarm(RunTrace):
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         super().on_train_batch_end(batch, logs)
-        (optimizer,) = adacomps(self.model)
-        if optimizer.host_state().stage == PROBING:
-            self.history.clear()
-        self.report = now = optimizer.report()
-        out_of_time = now.batches >= MOST_BATCHES * (optimizer.gradient_accumulation_steps or 1)
-        self.model.stop_training = not now.calibrating or out_of_time
+        self.report = now = adacomps(self.model)[0].report()
+        self.model.stop_training = not now.calibrating or now.skipped > USUAL_RUN
 
     def result(self) -> RateSearch:
-        if self.report.calibrated_rate is None:
+        if self.report.calibrating:
             raise ValueError(
-                f"No rate moved the weights in {self.report.batches} batches. Check that the loss "
-                "depends on the trainable weights, and that the data has not run out."
+                f"The warm-up did not end in {self.report.batches} batches. Check that the loss is "
+                "finite, and that the data has not run out."
             )
-        rates, losses, calibrating = (
-            np.array(self.history[name]) for name in ("learning_rate", "loss", "calibrating")
-        )
-        climb = calibrating > 0
+        rates, losses = (np.array(self.history[name]) for name in ("learning_rate", "loss"))
         return RateSearch(
-            self.report.calibrated_rate, self.report.found_progress, rates[climb], losses[climb]
+            float(rates[-LAST_STEPS:].max()), self.report.found_progress, rates, losses
         )

@@ -1,18 +1,21 @@
 """The callback that joins a model's compiled training step to its Adacomp optimizers."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_adacomp.training import backend, branching, report, scalars
+from keras_adacomp.training import branching, keras_private, report, runtime
 from keras_adacomp.training.adacomp import Adacomp
-from keras_adacomp.training.backend import Tensor
-from keras_adacomp.training.control import Clock
-from keras_adacomp.training.state import State
+from keras_adacomp.training.rules import control
+from keras_adacomp.training.rules.scalars import Tensor
+from keras_adacomp.training.rules.state import State
 
+COUNTS = ("calibrating", "skipped", "rollbacks")
+OVERFLOWS = 30  # under loss scaling the first 15 or so batches may never reach Adacomp
 Logs = dict[str, Any]
 
 
@@ -20,9 +23,9 @@ class LossFeed(keras.callbacks.Callback):
     """Wires the loss to `Adacomp` inside the compiled step.
 
     Plain `fit` does not need it. Use it with mixed_float16, a `MultiOptimizer`, or a custom
-    `train_step` that calls `compute_loss`. It also logs `learning_rate` and `phase`, and keeps
-    skipped batches out of the metrics and of BatchNormalization's statistics. `TwoPhase`
-    includes it.
+    `train_step` that calls `compute_loss`. It also has validation and other callbacks see the
+    average of the weights, logs `learning_rate` and `phase`, and keeps skipped batches out of the
+    metrics and of the layers' statistics. `TwoPhase` includes it.
 
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     >>> model.compile(optimizer=Adacomp(0.1, calibrate=False), loss="mse")
@@ -41,29 +44,46 @@ class LossFeed(keras.callbacks.Callback):
                 f"{type(self).__name__} needs a Keras 3 model. Received: {type(model)}. Build it "
                 "with `import keras`, not tf_keras, and unset TF_USE_LEGACY_KERAS."
             )
+        _build_groups(self.model)
         if not adacomps(self.model):
             raise ValueError(
                 f"{type(self).__name__} needs Adacomp as the model's optimizer. Received: "
                 f"{type(self.model.optimizer).__name__}. Compile with "
                 "`optimizer=Adacomp(base=your_optimizer)`."
             )
+        if isinstance(self.model.optimizer, Adacomp) and self.model.optimizer.built:
+            self.model.optimizer.check_model(self.model.trainable_variables)
         _wire(self.model)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._reports: list[report.Report] = []
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if epoch == 0:
             self._batches_begun = 0
+        model = self.model
+        momenta = [
+            layer.momentum
+            for layer in keras_private.all_layers(model)
+            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        ]
+        for optimizer in adacomps(model):
+            optimizer.step.show(False)
+            if momenta:  # the average then spans the weights that the statistics do
+                optimizer.step.limit_lag(2 / max(1 - min(momenta), 1e-6))
+        keras_private.before_validation(model, functools.partial(_end_epoch, model))
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         now = adacomps(self.model)[0].report()
-        # Under loss scaling the first 15 or so batches may overflow and never reach Adacomp.
-        if now.batches == now.skipped and max(now.batches, self._batches_begun) >= 30:
+        if now.batches == now.skipped and max(now.batches, self._batches_begun) >= OVERFLOWS:
             raise report.untrained_error(max(now.batches, self._batches_begun))
-        if logs is not None:
-            logs.update(
-                calibrating=float(now.calibrating),
-                skipped=float(now.skipped),
-                rollbacks=float(now.rollbacks),
-            )
+        self._reports.append(now)
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        # Not through the logs, from which the progress bar would show them.
+        if self._reports and (history := getattr(self.model, "history", None)):
+            for name in COUNTS:
+                history.history[name] = [float(getattr(now, name)) for now in self._reports]
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._batches_begun += 1
@@ -71,9 +91,37 @@ class LossFeed(keras.callbacks.Callback):
 
 def adacomps(model: keras.Model) -> list[Adacomp]:
     """The model's Adacomp optimizers, inside Keras's wrappers or not."""
+    optimizer = _unscaled(model)
+    found = [o for o in getattr(optimizer, "optimizers", [optimizer]) if isinstance(o, Adacomp)]
+    return [o for o in found if o.built or not optimizer.built]  # a group may have no weights
+
+
+def _unscaled(model: keras.Model) -> Any:
     optimizer = getattr(model, "optimizer", None)
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    return [o for o in getattr(optimizer, "optimizers", [optimizer]) if isinstance(o, Adacomp)]
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def _build_groups(model: keras.Model) -> None:
+    """A `MultiOptimizer` that was made from a function has no optimizers until it is built."""
+    if hasattr(_unscaled(model), "optimizers") and not model.optimizer.built:
+        if model.built:
+            with runtime.scope_of(model):
+                model.optimizer.build(model.trainable_variables)
+        elif not adacomps(model):
+            raise ValueError(
+                "A MultiOptimizer's groups are not known until the model is built. Give the model "
+                "a `keras.Input`, or call it on a batch, before `fit`."
+            )
+
+
+def _end_epoch(model: keras.Model, logs: Logs) -> Logs:
+    for optimizer in adacomps(model):
+        optimizer.step.show(True)
+    skipping = adacomps(model)[0].report().skipped_in_a_row
+    if skipping and not any(variable.numpy().any() for variable in model.metrics_variables):
+        # Metrics that saw no batch read 0, which a monitor would take for the best.
+        return logs | {name: math.nan for name in model.get_metrics_result() if name in logs}
+    return logs
 
 
 def _wire(model: keras.Model) -> None:
@@ -81,7 +129,7 @@ def _wire(model: keras.Model) -> None:
     if not hasattr(model.compute_loss, "feeds_adacomp"):
         model.compute_loss = _feeding(model, model.compute_loss)
         model.train_step = _guarded(model, model.train_step)
-        backend.retrace(model)
+        runtime.retrace(model)
     scaler = model.optimizer
     if isinstance(scaler, keras.optimizers.LossScaleOptimizer):
         scaler.check_finite = functools.partial(_passes_scaler, model)
@@ -130,28 +178,24 @@ def _guarded(model: keras.Model, train_step: Callable) -> Callable:
         with scope(state):
             return finish(logs), tuple([variable.value for variable in group] for group in groups)
 
-    return stateless_step if backend.NAME == "jax" else step
+    return stateless_step if runtime.NAME == "jax" else step
 
 
 def _begin_step(model: keras.Model) -> Callable[[Logs], Logs]:
     """Note what a skipped batch must not change. The result puts it back, and adds our logs."""
     if not (optimizers := adacomps(model)):
         return lambda logs: logs
-    state_variable, clock_variable = optimizers[0].step_variables()
-    statistics = [
-        weight for weight in model.non_trainable_weights if weight.name.startswith("moving_")
-    ]
-    kept = {id(v): backend.read(v) for v in (*statistics, *model.metrics_variables)}
-    (before,) = branching.fetch(clock_variable)
-
-    def outcome(vector: Tensor, *clocks: Tensor) -> tuple[Tensor, ...]:
-        state = State(*scalars.unstack(vector))
-        then, now = (Clock(*scalars.unstack(clock)).now for clock in clocks)
-        return (now == then) | (state.accept == 0), state.rate, state.phase
+    statistics = _statistics(model)
+    kept = {id(v): runtime.read(v) for v in (*statistics, *model.metrics_variables)}
+    (before,) = branching.fetch(optimizers[0].step.clock)
 
     def finish(logs: Logs) -> Logs:
-        after = branching.fetch(state_variable, clock_variable)
-        skipped, rate, phase = branching.evaluate(outcome, *after, before)
+        clock, *vectors = branching.fetch(
+            optimizers[0].step.clock, *(o.step.state for o in optimizers)
+        )
+        first, *others = map(State.of, vectors)
+        # Under loss scaling a batch that overflows never reaches the optimizer.
+        skipped = (clock[0] == before[0]) | ~control.does(first.guard.verdict, "update")
         # TensorFlow builds the metrics in the first step.
         variables = [*statistics, *model.metrics_variables]
         names = [name for name, value in logs.items() if ops.is_tensor(value)]
@@ -166,8 +210,26 @@ def _begin_step(model: keras.Model) -> Callable[[Logs], Logs]:
         return {
             **logs,
             **dict(zip(names, values, strict=True)),
-            "learning_rate": rate,
-            "phase": phase,
+            "learning_rate": first.pace.rate,
+            **{f"learning_rate_{n}": state.pace.rate for n, state in enumerate(others, 1)},
+            "phase": first.pace.phase,
         }
 
     return finish
+
+
+def _statistics(model: keras.Model) -> list[keras.Variable]:
+    """What a training call may write: each layer's own state, but not frozen layers or kernels."""
+    frozen = {
+        id(weight)
+        for layer in keras_private.all_layers(model)
+        if not layer.trainable and not keras_private.all_layers(layer)[1:]
+        for weight in layer.weights
+    }
+    return [
+        weight
+        for weight in model.non_trainable_weights
+        if "float" in weight.dtype
+        and id(weight) not in frozen
+        and not weight.name.endswith(("kernel", "embeddings"))
+    ]

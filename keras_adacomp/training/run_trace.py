@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from keras_adacomp.training.loss_feed import Logs, LossFeed, adacomps
-from keras_adacomp.training.state import SETTLED
 
 
 class RunTrace(LossFeed):
@@ -31,15 +30,15 @@ class RunTrace(LossFeed):
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         optimizer = adacomps(self.model)[0]
-        state, step = optimizer.host_state(), optimizer.host_clock().now
-        if state.accept and [step] != self.history["step"][-1:]:
+        now = optimizer.report()
+        if not now.skipped_in_a_row and [now.batches] != self.history["step"][-1:]:
             row = {
-                "step": step,
-                "loss": state.last_loss,
-                "learning_rate": state.rate,
-                "phase": state.phase,
-                "calibrating": float(state.stage != SETTLED),
-                "rollbacks": state.rollbacks,
+                "step": now.batches,
+                "loss": float(optimizer.step.host_state().window.last),
+                "learning_rate": now.learning_rate,
+                "phase": now.phase,
+                "calibrating": float(now.calibrating),
+                "rollbacks": now.rollbacks,
             }
             for name, value in row.items():
                 self.history[name].append(value)

@@ -11,10 +11,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_adacomp.training import format_1
 from keras_adacomp.training.report import AdacompWarning
+from keras_adacomp.training.step import Step
 
 # Raise this, and migrate in `load`, on any change to `State`, `Clock` or the variables' order.
-FORMAT = 1
+FORMAT = 2
 Groups = dict[str, Sequence[keras.Variable]]
 
 
@@ -23,15 +25,16 @@ class Archive:
 
     def __init__(self) -> None:
         self.waiting: dict[str, list[np.ndarray]] = {}
+        self._format = FORMAT  # of the values that are waiting
 
     def save(self, groups: Groups, store: Any) -> None:
         """Write every group, and any values that are still waiting."""
-        store["format"] = np.array(FORMAT)
+        store["format"] = np.array(self._format)
         for name, values in {**self.waiting, **groups}.items():
             for index, value in enumerate(values):
                 store[f"{name}_{index}"] = np.asarray(value)
 
-    def load(self, groups: Groups, store: Any) -> None:
+    def load(self, groups: Groups, store: Any, step: Step) -> None:
         """Fill the groups that exist, and keep the rest for `deliver`."""
         keys = list(store.keys())
         if "format" not in keys:
@@ -47,18 +50,24 @@ class Archive:
             name: [np.asarray(store[f"{name}_{index}"]) for index in range(names.count(name))]
             for name in set(names)
         }
-        self.deliver(groups)
+        self._format = version
+        self.deliver(groups, step)
 
-    def deliver(self, groups: Groups) -> None:
+    def deliver(self, groups: Groups, step: Step) -> None:
         """Hand waiting values to those of their groups that now exist."""
+        if self._format == 1:
+            if "base" not in groups:  # a migration needs the weights' shapes
+                return
+            self.waiting, self._format = format_1.migrated(self.waiting, step), FORMAT
         ready = [(groups[name], self.waiting.pop(name)) for name in groups if name in self.waiting]
         if any([v.shape for v in group] != [v.shape for v in values] for group, values in ready):
             self.waiting.clear()
-            _warn_fresh("its variables are not this optimizer's")
+            _warn_fresh("it is for another `base` or model (an old file may need base='sgd')")
             return
         for group, values in ready:
             for variable, value in zip(group, values, strict=True):
                 variable.assign(value)
+        step.find_climbers()
 
 
 def _warn_fresh(reason: str) -> None:

@@ -5,20 +5,23 @@ from collections.abc import Callable
 
 import keras
 
-from keras_adacomp.training import backend, equation
+from keras_adacomp.training import runtime
 from keras_adacomp.training.adacomp import Adacomp
-from keras_adacomp.training.control import NEVER, Clock
 from keras_adacomp.training.delegate import resolve
 from keras_adacomp.training.loss_feed import Logs, LossFeed, adacomps
+from keras_adacomp.training.rules import equation
+from keras_adacomp.training.rules.pace import NEVER, PLANNED_WARM_UP, Clock
 
+PUBLISHED_SWITCH = 0.6
 # What a function `rate -> optimizer` gets before T1, to make room for the optimizer's state.
 PLACEHOLDER_RATE = 1e-3
 
 
 class TwoPhase(LossFeed):
-    """Ends a run of `Adacomp` with a decaying rate, on the same optimizer or another.
+    """Tells `Adacomp` the length of the run, so that it ends with a decaying rate.
 
-    Use it whenever `epochs` is the length that you mean to train for.
+    It also has validation, checkpoints and `EarlyStopping` see the average of the weights, so a
+    run that stops at any step leaves a good model.
 
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     >>> model.compile(optimizer=Adacomp(0.1, calibrate=False), loss="mse")
@@ -27,28 +30,33 @@ class TwoPhase(LossFeed):
     [1.0, 1.0, 1.0, 2.0, 2.0]
 
     Args:
-        switch_at: T1. A float is a fraction of the run, and an int a number of batches.
-        optimizer: What takes the steps after T1. None goes on with the base and its state,
-            from the mean rate of phase one. A function `rate -> optimizer` gets that mean.
-            A name or an instance keeps its own rate.
+        switch_at: T1. A float is a fraction of the run, and an int a number of batches. None
+            is the end of the warm-up, or 0.6 with `calibrate=False` or an `optimizer`.
+        optimizer: What takes the steps after T1. None goes on with the base and its state. A
+            function `rate -> optimizer` gets the mean rate of phase one. A name or an instance
+            keeps its own rate.
         schedule: "linear", "cosine", "step" (times 0.7 after each quarter) or "constant".
+        total_steps: The batches in a run that spans several `fit` calls. None is this `fit`'s.
     """
 
     def __init__(
         self,
-        switch_at: float | int = 0.6,
+        switch_at: float | int | None = None,
         optimizer: str | keras.Optimizer | Callable[[float], keras.Optimizer] | None = None,
         schedule: str = "linear",
+        total_steps: int | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(switch_at, numbers.Integral):
-            valid = not isinstance(switch_at, bool) and 0 < switch_at < NEVER
-        else:
-            valid = isinstance(switch_at, numbers.Real) and 0 < switch_at < 1
-        if not valid:
+        if total_steps is not None and not _is_count(total_steps):
+            raise ValueError(
+                f"`total_steps` must be a positive int. Received: {total_steps!r}. Leave it out "
+                "for a run of one `fit`."
+            )
+        fraction = isinstance(switch_at, numbers.Real) and 0 < float(switch_at) < 1
+        if not (switch_at is None or fraction or _is_count(switch_at)):
             raise ValueError(
                 "`switch_at` must be a float between 0 and 1 (a fraction of the run) or a positive "
-                f"int (a step). Received: {switch_at!r}. Use the default, 0.6, if unsure."
+                f"int (a step). Received: {switch_at!r}. Leave it out if unsure."
             )
         if schedule not in tuple(equation.SCHEDULES):
             raise ValueError(
@@ -58,6 +66,7 @@ class TwoPhase(LossFeed):
         if optimizer is not None and not callable(optimizer):
             resolve(optimizer, "optimizer")
         self.switch_at, self.optimizer, self.schedule = switch_at, optimizer, schedule
+        self.total_steps = total_steps
 
     def set_model(self, model: keras.Model) -> None:
         super().set_model(model)
@@ -69,6 +78,7 @@ class TwoPhase(LossFeed):
         self._attach(lambda optimizer: PLACEHOLDER_RATE)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        super().on_train_begin(logs)
         self._has_mean = False
         self._stride = self.model.steps_per_execution
 
@@ -76,8 +86,8 @@ class TwoPhase(LossFeed):
         super().on_epoch_begin(epoch, logs)
         # Planned afresh each epoch, as a backup may have been loaded or batches dropped.
         for optimizer in adacomps(self.model):
-            clock = self._plan(optimizer.host_clock(), epoch)
-            optimizer.plan(clock, restart=epoch == 0)
+            clock = self._plan(optimizer, epoch)
+            optimizer.step.plan(clock, restart=clock.now == clock.origin)
         self._batches_left = clock.switch - clock.now
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
@@ -86,11 +96,11 @@ class TwoPhase(LossFeed):
         left = self._batches_left - batch
         if callable(self.optimizer) and not self._has_mean and left < self._stride:
             self._attach(lambda optimizer: optimizer.report().mean_rate or PLACEHOLDER_RATE)
-            self._has_mean = left <= 0 and not adacomps(self.model)[0].report().calibrating
+            self._has_mean = left <= 0
 
     def _attach(self, mean_rate: Callable[[Adacomp], float]) -> None:
         model, changed = self.model, False
-        with backend.scope_of(model):
+        with runtime.scope_of(model):
             for optimizer in adacomps(model):
                 if callable(self.optimizer):
                     rate = mean_rate(optimizer)
@@ -99,27 +109,42 @@ class TwoPhase(LossFeed):
                 else:
                     changed |= optimizer.set_phase_two(self.schedule, self.optimizer)
         if changed:
-            backend.retrace(model)
+            runtime.retrace(model)
 
-    def _plan(self, clock: Clock, epoch: int) -> Clock:
-        epochs, steps = self.params["epochs"], self.params["steps"]
-        at_step = isinstance(self.switch_at, numbers.Integral)
-        if steps is None and epoch > 0 and clock.now > clock.origin:
-            steps = round((clock.now - clock.origin) / epoch)
-        if steps is None:
-            if epochs == epoch + 1 or not at_step and self.switch_at * epochs < epoch + 1:
-                raise ValueError(
-                    "TwoPhase must know the length of the run before the end of its first epoch, "
-                    "but the data does not give one. Pass `steps_per_epoch` to `fit`."
-                )
-            switch = clock.now + int(self.switch_at) if at_step else NEVER
-            return Clock(clock.now, clock.now, min(switch, NEVER), NEVER)
-        total = epochs * steps
-        switch = int(self.switch_at) if at_step else max(round(self.switch_at * total), 1)
+    def _plan(self, optimizer: Adacomp, epoch: int) -> Clock:
+        now, origin, _, end = optimizer.step.host_clock()
+        switch_at, epochs, steps = self.switch_at, self.params["epochs"], self.params["steps"]
+        if switch_at is None and (self.optimizer is not None or not optimizer.calibrate):
+            switch_at = PUBLISHED_SWITCH
+        at_step = _is_count(switch_at)
+        if steps is None and epoch > 0 and now > origin:
+            steps = round((now - origin) / epoch)
+        if self.total_steps:
+            total = self.total_steps
+            # A run that ends within a `fit` is not begun again by that `fit`'s later epochs.
+            origin = origin if end - origin == total and (now < end or epoch > 0) else now
+        elif steps is not None:
+            total, origin = epochs * steps, now - epoch * steps
+        elif switch_at and (epochs == epoch + 1 or not at_step and switch_at * epochs < epoch + 1):
+            raise ValueError(
+                "TwoPhase must know the length of the run before the end of its first epoch, "
+                "but the data does not give one. Pass `steps_per_epoch` to `fit`."
+            )
+        else:  # this epoch is counted
+            return Clock(now, now, min(now + switch_at, NEVER) if switch_at and at_step else NEVER)
+        switch = (
+            int(switch_at or 0)
+            if at_step
+            else max(round((switch_at or PLANNED_WARM_UP) * total), 1)
+        )
         if at_step and switch >= total and epoch == 0:
             raise ValueError(
                 f"`switch_at` is step {switch}, but the run has only {total} steps. Lower it, or "
                 "give a fraction such as 0.6."
             )
-        origin = clock.now - epoch * steps
-        return Clock(clock.now, origin, min(origin + switch, NEVER), min(origin + total, NEVER))
+        return Clock(now, origin, min(origin + switch, NEVER), min(origin + total, NEVER))
+
+
+def _is_count(value: object) -> bool:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return whole and 0 < value < NEVER  # type: ignore[operator]

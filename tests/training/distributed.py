@@ -20,11 +20,11 @@ def data():
 
 
 def new_model():
-    return problems.model(Adacomp(base="adam"))
+    return problems.model(Adacomp(), keras.layers.Dense(3))
 
 
 def two_phase():
-    return TwoPhase(203, lambda rate: keras.optimizers.SGD(rate / 4, momentum=0.5))
+    return TwoPhase(203, lambda rate: keras.optimizers.SGD(rate, momentum=0.5))
 
 
 def train(model, *arguments, **options):
@@ -47,6 +47,11 @@ def mirrored():
     result = train(model)
     for variable in (*model.weights, *model.optimizer.variables):
         np.testing.assert_array_equal(*variable.value.values)
+    with model.distribute_strategy.scope():
+        scaled = keras.optimizers.LossScaleOptimizer(Adacomp(base="adam"), 128.0)
+        halves = problems.model(scaled, keras.layers.Dense(3, dtype="mixed_float16"))
+    problems.fit(halves, TwoPhase())
+    assert problems.unseen_loss(halves) < 1.3 * problems.NOISE
     return result
 
 

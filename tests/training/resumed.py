@@ -12,11 +12,11 @@ from keras_adacomp import Adacomp, TwoPhase
 from tests.training import problems
 
 EPOCHS = 10
-STOPS = {"calibration": 1, "phase one": 5, "T1": 6, "phase two": 8}
+STOPS = {"warm-up": 1, "phase one": 5, "T1": 6, "phase two": 8}
 
 
-def new_model():
-    return problems.model(Adacomp(base="adam"), keras.layers.Dense(3))
+def new_model(base=None):
+    return problems.model(Adacomp(base=base), keras.layers.Dense(3))
 
 
 def finish(model, *callbacks, **options):

@@ -21,7 +21,6 @@ SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 100)
         ({"base": keras.optimizers.Adam(SCHEDULE)}, "TwoPhase"),
         ({"min_delta": -1}, "default, 1e-5"),
         ({"base": "adma"}, "such as 'adam'"),
-        ({"base": None}, "such as 'adam'"),
         ({"base": "ftrl"}, "calibrate=False"),
         ({"base": keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())}, "inside a wrapper"),
     ],
@@ -34,7 +33,8 @@ def test_adacomp_refuses(arguments, remedy):
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
-        *(({"switch_at": at}, "default, 0.6") for at in (0, -3, 0.0, 1.0, 1.5, np.nan, "1", True)),
+        *(({"switch_at": at}, "Leave it out") for at in (0, -3, 0.0, 1.0, 1.5, np.nan, "1", True)),
+        *(({"total_steps": steps}, "positive int") for steps in (0, 2.5)),
         ({"schedule": "exponential"}, "cosine"),
         ({"schedule": SCHEDULE}, "lambda rate"),
         ({"optimizer": "adma"}, "such as 'adam'"),
@@ -73,6 +73,34 @@ def test_no_loss_is_an_error_and_never_plain_sgd():
 def test_a_wrapper_without_the_callback_names_it():
     with pytest.raises(RuntimeError, match="LossFeed"):
         problems.fit(problems.model(keras.optimizers.LossScaleOptimizer(Adacomp())))
+
+
+@pytest.mark.backend
+@pytest.mark.parametrize("callbacks", [[], [LossFeed()]], ids=["plain", "callback"])
+def test_a_used_adacomp_is_refused_for_another_model(callbacks):
+    optimizer = Adacomp()
+    problems.fit(problems.model(optimizer), epochs=1)
+    with pytest.raises(ValueError, match="new Adacomp for each model"):
+        problems.fit(problems.model(optimizer), *callbacks)
+
+
+@pytest.mark.backend
+def test_a_base_cannot_serve_two():
+    base = keras.optimizers.Adam()
+    first, second = (problems.model(Adacomp(base=base)) for _ in range(2))
+    first.optimizer.build(first.trainable_variables)
+    with pytest.raises((ValueError, RuntimeError), match="Pass a new instance"):
+        problems.fit(second)
+
+
+@pytest.mark.backend
+@pytest.mark.skipif(problems.BACKEND != "jax", reason="only JAX takes the variables away")
+def test_a_report_after_a_failed_step_says_why_there_is_none():
+    model = problems.model(keras.optimizers.LossScaleOptimizer(Adacomp()))
+    with pytest.raises(RuntimeError, match="LossFeed"):
+        problems.fit(model)
+    with pytest.raises(RuntimeError, match="a step failed"):
+        model.optimizer.inner_optimizer.report()
 
 
 def test_config_round_trip():

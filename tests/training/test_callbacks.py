@@ -9,6 +9,7 @@ import pytest
 from keras import callbacks
 
 from keras_adacomp import Adacomp, TwoPhase, ZoomingTuner
+from tests import reference
 from tests.training import problems
 from tests.training.problems import BACKEND, NOISE
 
@@ -28,11 +29,19 @@ def test_loggers_checkpoints_and_early_stopping(order, tmp_path, capsys):
         model, *[TwoPhase(), *others, watch][::order], validation_data=validation, verbose=2
     )
     rows = list(csv.DictReader((tmp_path / "log.csv").open()))
-    assert [float(row["phase"]) for row in rows] == [1] * 4 + [2] * 4
+    assert [float(row["phase"]) for row in rows] == [2] * 8
     np.testing.assert_allclose([float(r["learning_rate"]) for r in rows], watch.rates[39::40], 1e-6)
-    assert "phase: 2" in capsys.readouterr().out
-    best = watch.weights[39::40][np.argmin(history["val_loss"])][0]
-    np.testing.assert_array_equal(model.get_weights()[0], best)
+    shown = capsys.readouterr().out
+    assert "learning_rate: " in shown and "rollbacks" not in shown
+    assert history["rollbacks"] == [0] * 8
+    epoch = np.argmin(history["val_loss"])
+    best, average = model.get_weights()[0], reference.average(watch.weights[: 40 * (epoch + 1)])
+    np.testing.assert_allclose(best, average[0], atol=1e-5)
+    assert np.abs(best - watch.weights[40 * epoch + 39][0]).max() > 1e-4
+    x, y = validation
+    assert np.mean((x @ best + average[1] - y) ** 2) == pytest.approx(
+        history["val_loss"][epoch], 1e-3
+    )
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "best.keras").weights[0], best)
 
 
@@ -68,7 +77,7 @@ def test_reduce_on_plateau_takes_effect():
     assert watch.rates[280:].max() < watch.rates[279] / 50
 
 
-def test_a_schedule_that_calibration_would_overwrite_is_refused():
+def test_a_schedule_that_the_first_step_would_overwrite_is_refused():
     with pytest.raises(ValueError, match="calibrate=False"):
         problems.fit(problems.model(Adacomp()), callbacks.LearningRateScheduler(lambda _: 0.5))
 
@@ -92,9 +101,27 @@ def test_each_fit_follows_its_own_schedule(base):
         assert watch.rates[39] / watch.rates[20] == pytest.approx(last, rel=1e-4)
 
 
+def test_a_checkpoint_that_comes_first_has_the_average_without_validation(tmp_path):
+    model, watch = problems.model(Adacomp()), problems.Watch()
+    checkpoint = callbacks.ModelCheckpoint(tmp_path / "{epoch}.weights.h5", save_weights_only=True)
+    problems.fit(model, checkpoint, TwoPhase(), watch, epochs=3)
+    model.load_weights(tmp_path / "1.weights.h5")
+    np.testing.assert_allclose(
+        model.weights[0].numpy(), reference.average(watch.weights[:40])[0], atol=1e-5
+    )
+
+
+def test_total_steps_span_several_fits():
+    whole, parts = problems.model(Adacomp()), problems.model(Adacomp())
+    problems.fit(whole, TwoPhase(), epochs=4)
+    for _ in range(2):
+        problems.fit(parts, TwoPhase(total_steps=4 * problems.STEPS), epochs=2)
+    np.testing.assert_array_equal(problems.weights(parts), problems.weights(whole))
+
+
 def test_inside_a_search(tmp_path):
     def build(hp):
-        return problems.model(Adacomp(base="adam"), keras.layers.Dense(hp.Choice("units", [2, 4])))
+        return problems.model(Adacomp(), keras.layers.Dense(hp.Choice("units", [2, 4])))
 
     objective = keras_tuner.Objective("loss", "min")
     tuner = ZoomingTuner(build, objective, max_trials=2, directory=tmp_path, seed=1)

@@ -1,4 +1,4 @@
-"""The calibrated optimizer, across T1, in every mode in which a Keras optimizer works.
+"""The optimizer, across T1, in every mode in which a Keras optimizer works.
 
 Options are checked against stock Keras optimizers that replay the same rates. Modes that should
 change nothing are checked against the plain run, which is itself checked in that way.
@@ -13,7 +13,7 @@ import pytest
 from keras import layers, ops, optimizers
 
 from benchmarks.loops import descend
-from keras_adacomp import Adacomp, TwoPhase
+from keras_adacomp import Adacomp, RelativeMuon, TwoPhase
 from keras_adacomp.training import branching
 from tests import reference
 from tests.training import problems
@@ -26,10 +26,13 @@ pytestmark = [
 ]
 
 SWITCH = 203
+needs_groups = pytest.mark.skipif(
+    not hasattr(optimizers, "MultiOptimizer"), reason="this Keras has no MultiOptimizer"
+)
 
 
 def two_phase():
-    return TwoPhase(SWITCH, lambda rate: optimizers.SGD(rate / 4, momentum=0.5))
+    return TwoPhase(SWITCH, lambda rate: optimizers.SGD(rate, momentum=0.5))
 
 
 def hidden(**options):
@@ -42,6 +45,8 @@ def embedded():
 
 
 BASES = {
+    "relative_muon": RelativeMuon,
+    "adafactor": optimizers.Adafactor,
     "sgd": optimizers.SGD,
     "momentum": functools.partial(optimizers.SGD, momentum=0.9),
     "adam": optimizers.Adam,
@@ -92,7 +97,7 @@ def test_each_step_is_the_stock_optimizers(name):
 
 @functools.cache
 def plain():
-    model = problems.model(Adacomp(base="adam"))
+    model = problems.model(Adacomp())
     problems.fit(model, two_phase())
     assert problems.unseen_loss(model) < 1.2 * NOISE
     return problems.weights(model), model.optimizer.report()
@@ -128,7 +133,7 @@ def test_modes_change_nothing(name, monkeypatch):
     weights, report = plain()
     if name == "without_branches":  # as on a GPU
         monkeypatch.setattr(branching, "can_branch", lambda: False)
-    model = problems.model(Adacomp(base="adam"), **MODES[name].get("compile", {}))
+    model = problems.model(Adacomp(), **MODES[name].get("compile", {}))
     problems.fit(model, two_phase(), **MODES[name].get("fit", {}))
     np.testing.assert_allclose(problems.weights(model), weights, atol=2e-4)
     assert model.optimizer.report().mean_rate == pytest.approx(report.mean_rate, rel=0.02)
@@ -139,7 +144,7 @@ def test_modes_change_nothing(name, monkeypatch):
 def test_only_a_cpu_step_has_what_would_make_the_host_wait(on_gpu, monkeypatch):
     jax = pytest.importorskip("jax")
     monkeypatch.setattr(branching, "can_branch", lambda: not on_gpu)
-    model = problems.model(Adacomp(base="adam"))
+    model = problems.model(Adacomp(), layers.Dense(4))
     model.train_on_batch(*problems.batches()[0])
     two_phase().set_model(model)
     groups = model.trainable_variables, [], model.optimizer.variables, model.metrics_variables
@@ -150,12 +155,12 @@ def test_only_a_cpu_step_has_what_would_make_the_host_wait(on_gpu, monkeypatch):
 
 @pytest.mark.parametrize("loop", ["train_on_batch", "by_hand"])
 def test_loops_match_fit(loop):
-    fitted, model = (problems.model(Adacomp(base="adam")) for _ in range(2))
+    fitted, model = (problems.model(Adacomp(), layers.Dense(4)) for _ in range(2))
     problems.fit(fitted, epochs=7)
     step = model.train_on_batch if loop == "train_on_batch" else descend(model)
     for batch in problems.batches(epochs=7):
         step(*batch)
-    assert not model.optimizer.report().calibrating
+    model.optimizer.finalize_variable_values(model.trainable_variables)
     np.testing.assert_allclose(problems.weights(model), problems.weights(fitted), atol=1e-3)
 
 
@@ -185,7 +190,7 @@ def test_precisions(policy):
         pytest.skip("JAX needs a flag at start-up for float64")
     keras.config.set_dtype_policy(policy)
     try:
-        optimizer = Adacomp(base="adam")
+        optimizer = Adacomp()
         model = problems.model(optimizer)
     finally:
         keras.config.set_dtype_policy("float32")
@@ -202,7 +207,7 @@ def test_data_of_unknown_length():
     data = data.filter(lambda x, y: True)
     model = problems.model(Adacomp(base="adam"))
     with pytest.raises(ValueError, match="steps_per_epoch"):
-        problems.fit(model, TwoPhase(), data=(data,), batch_size=None, epochs=1)
+        problems.fit(model, TwoPhase(0.5), data=(data,), batch_size=None, epochs=1)
     watch = problems.Watch()
     problems.fit(model, TwoPhase(0.7), watch, data=(data,), batch_size=None)
     assert [report.phase for report in watch.reports] == [1] * 224 + [2] * 96
@@ -248,6 +253,7 @@ def test_several_outputs_and_class_weights():
     assert model.get_weights()[1] == pytest.approx(np.log(3), abs=0.02)
 
 
+@needs_groups
 def test_multi_optimizer():
     ours = Adacomp(base="adam")
     both = optimizers.MultiOptimizer(
@@ -274,19 +280,64 @@ def test_a_gan_keeps_two_rates(calibrate):
             loss = float(ops.mean(player.loss(batch[1], player(batch[0]))))
             step(*batch)
             record.append((loss, player.optimizer.report().learning_rate))
-    assert seen[0][-1][1] != seen[1][-1][1]
+    assert players[0].optimizer.report().loss != players[1].optimizer.report().loss
     for losses, rates in (np.transpose(record) for record in seen):
         if calibrate:
-            np.testing.assert_allclose(rates[6:] / rates[5:-1], 1.05, rtol=1e-4)
+            expected = 0.0075 * np.sqrt(1000 / (100 + np.arange(10))) * np.arange(1, 11) / 10
+            np.testing.assert_allclose(rates[:10], expected, rtol=1e-4)
         else:
             expected = reference.equation_9(rates[:-1], -np.diff(losses), beta=5)
             np.testing.assert_allclose(rates[1:], expected, rtol=1e-3)
 
 
-def test_the_extra_state_is_scalars_and_one_copy():
+@needs_groups
+def test_groups_from_a_function_each_log_their_rate():
+    groups = {"kernel": Adacomp(), "bias": Adacomp(base="sgd")}
+    model = problems.model(optimizers.MultiOptimizer(lambda variable: groups[variable.name]))
+    history = problems.fit(model, TwoPhase(), epochs=2)
+    logged = [history[name][-1] for name in ("learning_rate", "learning_rate_1")]
+    assert logged == pytest.approx([group.report().learning_rate for group in groups.values()])
+    assert logged[0] != logged[1]
+
+
+@pytest.mark.parametrize("floatx", ["float16", "bfloat16"])
+def test_sixteen_bit_weights_train(floatx):
+    keras.config.set_floatx(floatx)
+    keras.config.set_dtype_policy(floatx)
+    try:
+        model = problems.model(Adacomp(), layers.Dense(4))
+        problems.fit(model)
+    finally:
+        keras.config.set_floatx("float32")
+        keras.config.set_dtype_policy("float32")
+    first, bias, second, last = (np.float32(weight) for weight in model.get_weights())
+    np.testing.assert_allclose((first @ second)[:, 0], np.linspace(-1, 1.5, 6), atol=0.05)
+
+
+def test_a_model_with_no_input_layer_trains():
+    model = keras.Sequential([layers.Dense(4), layers.Dense(1)])
+    model.compile(Adacomp(), "mse")
+    problems.fit(model)
+    assert problems.unseen_loss(model) < 1.3 * NOISE
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow's kernels")
+@pytest.mark.parametrize("base", [None, "adafactor"])
+def test_the_gpus_step_compiles_under_xla_and_touches_no_int32_variable(base, monkeypatch):
+    tf = pytest.importorskip("tensorflow")
+    monkeypatch.setattr(branching, "can_branch", lambda: False)
+    model = problems.model(Adacomp(base=base), *embedded(), layers.Dense(4), jit_compile=True)
+    losses = problems.fit(model, TwoPhase(), epochs=3)["loss"]
+    assert losses[-1] < losses[0]
+    traced = tf.function(model.train_step).get_concrete_function(problems.batches()[0])
+    assert tf.int32 not in {variable.dtype for variable in traced.variables}
+
+
+def test_the_state_is_adams_size_where_kernels_hold_the_weights():
     def size(optimizer):
-        optimizer.build([keras.Variable(np.ones((100, 100), "float32"))])
+        shapes = (100, 100), (100,), (100, 100), (100,), (100, 5), (5,)
+        optimizer.build([keras.Variable(np.zeros(shape, "float32")) for shape in shapes])
         return sum(variable.numpy().size for variable in optimizer.variables)
 
-    assert size(Adacomp(base="adam")) - size(optimizers.Adam()) - 100 * 100 < 64
+    assert size(Adacomp()) < 1.1 * size(optimizers.Adam())
     assert size(Adacomp(calibrate=False)) < 64

@@ -46,7 +46,7 @@ def test_replicas_match_one_device(engine, count, tmp_path):
         for process in processes:
             process.kill()
     results = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(count)]
-    assert results[0] == results[-1]
+    assert all(other == results[0] for other in results[1:])
     expected = distributed.train(distributed.new_model())
     np.testing.assert_allclose(results[0][:2], expected[:2], rtol=0.01)
     np.testing.assert_allclose(results[0][2:], expected[2:], atol=1e-4)

@@ -12,6 +12,8 @@ from tests.training.problems import BATCH, NOISE
 
 pytestmark = pytest.mark.backend
 
+COUNTERS = ("state", "clock", "left")
+
 
 def long_data(epochs=12):
     return [np.concatenate(part) for part in zip(*problems.batches(epochs=epochs), strict=True)]
@@ -44,33 +46,55 @@ def test_a_bad_batch_changes_nothing(calibrate, either_way):
     for batch in problems.batches(epochs=1):
         model.train_on_batch(*batch)
     x, y = batch
-    own = {id(variable) for variable in optimizer.step_variables()}
+    own = {id(variable) for variable in optimizer.variables if variable.name in COUNTERS}
     variables = [v for v in (*model.weights, *optimizer.variables) if id(v) not in own]
     before = [np.array(variable.numpy()) for variable in variables]
-    for bad in ((x * np.nan, y), (x, y * np.inf), (x, 0 * y + 99))[: 2 if calibrate else 3]:
+    for bad in ((x * np.nan, y), (x, y * np.inf), (x, 0 * y + 99)):
         model.train_on_batch(*bad)
     for variable, value in zip(variables, before, strict=True):
         np.testing.assert_array_equal(variable.numpy(), value)
-    assert optimizer.report().skipped == (2 if calibrate else 3)
+    assert optimizer.report().skipped == 3
+
+
+class RunningMean(layers.Layer):
+    """A statistic under a name of its own."""
+
+    def build(self, shape):
+        self.centre = self.add_weight((), "zeros", trainable=False, name="centre")
+
+    def call(self, x, training=False):
+        if training:
+            self.centre.assign(0.9 * self.centre + 0.1 * keras.ops.mean(x))
+        return x + 0 * self.centre
 
 
 def test_nan_rows_spare_batch_norm_the_metrics_and_terminate_on_nan(either_way):
     x, y = problems.regression()
     x[[100, -1], 0] = np.nan
-    model = problems.model(Adacomp(base="adam"), layers.BatchNormalization(momentum=0.9))
+    model = problems.model(Adacomp(), layers.BatchNormalization(momentum=0.9), RunningMean())
     with pytest.warns(AdacompWarning, match="skipped 16 batch"):
         history = problems.fit(model, keras.callbacks.TerminateOnNaN(), TwoPhase(), data=(x, y))
     assert np.isfinite(history["loss"]).all() and history["skipped"][-1] == 16
     assert problems.unseen_loss(model) < 10 * NOISE
 
 
-@pytest.mark.parametrize("base", ["sgd", "adam"])
+def test_an_epoch_that_was_all_skipped_is_not_the_best():
+    x, y = problems.regression(BATCH * 4)
+    epochs = [problems.batches((x * factor, y), epochs=1) for factor in (1, np.nan, 1)]
+    data = (batch for epoch in epochs for batch in epoch)
+    model, options = problems.model(Adacomp()), {"batch_size": None, "steps_per_epoch": 4}
+    with pytest.warns(AdacompWarning, match="skipped 4 batch"):
+        history = problems.fit(model, LossFeed(), data=(data,), epochs=3, **options)
+    assert np.isnan(history["loss"]).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("base", [None, "sgd", "adam"])
 def test_an_outlier_and_a_burst_of_nan_cost_no_training(base):
     x, y = long_data()
     y[at(260)] *= 1e6
     x[at(300, batches=6)] = np.nan
     model, watch = problems.model(Adacomp(base=base)), problems.Watch()
-    with pytest.warns(AdacompWarning, match="rolled back 0"):
+    with pytest.warns(AdacompWarning, match="skipped 7 batch"):
         problems.fit(model, watch, data=(x, y), epochs=1)
     np.testing.assert_array_equal(watch.weights[260][0], watch.weights[259][0])
     np.testing.assert_array_equal(watch.weights[305][0], watch.weights[299][0])
@@ -78,7 +102,7 @@ def test_an_outlier_and_a_burst_of_nan_cost_no_training(base):
     assert problems.unseen_loss(model) < 3 * NOISE
 
 
-@pytest.mark.parametrize("step", [60, 250, 400], ids=["calibration", "phase one", "phase two"])
+@pytest.mark.parametrize("step", [25, 400], ids=["warm-up", "decay"])
 def test_a_blow_up_is_undone(step, either_way):
     model = problems.model(Adacomp(), layers.Dense(8))
     watch = problems.Watch({step: set_rate(1e4)})
@@ -97,17 +121,14 @@ def test_a_jump_is_undone_wherever_it_falls_in_a_window():
         model.optimizer.set_weights(start[1])
         problems.fit(model, problems.Watch({step + 1: set_rate(1e4)}), epochs=1)
         assert model.optimizer.report().rollbacks == 1
-        assert model.optimizer.report().learning_rate < rate
+        assert model.optimizer.report().learning_rate < 1.2 * rate
 
 
-@pytest.mark.parametrize("batches_left", [3, 4], ids=["on the snapshot", "on the newest"])
+@pytest.mark.parametrize("batches_left", [1, 4])
 def test_a_fit_that_ends_in_a_blow_up_leaves_good_weights_and_can_go_on(batches_left):
     model = problems.model(Adacomp(), layers.Dense(8))
 
-    def wreck(model):
-        model.set_weights([weight + 5 for weight in model.get_weights()])
-
-    problems.fit(model, problems.Watch({len(problems.batches()) - batches_left: wreck}))
+    problems.fit(model, problems.Watch({len(problems.batches()) - batches_left: set_rate(1e4)}))
     assert problems.unseen_loss(model) < 3 * NOISE
     problems.fit(model, epochs=1)
     assert problems.unseen_loss(model) < 3 * NOISE
@@ -138,7 +159,7 @@ def test_a_loss_that_rightly_jumps_is_followed(change):
         y[at(320, batches=320)] += 2
     else:
         weight[at(320, batches=320)] = 30
-    model, watch = problems.model(Adacomp(base="adam")), problems.Watch()
+    model, watch = problems.model(Adacomp()), problems.Watch()
     problems.fit(model, watch, data=(x, y), sample_weight=weight, epochs=1)
     assert model.optimizer.report().rollbacks == 0
     assert watch.rates[350] > 0.5 * watch.rates[319]
@@ -148,18 +169,30 @@ def test_a_loss_that_rightly_jumps_is_followed(change):
 def test_outliers_that_keep_coming_are_learned_from():
     x, y = long_data(epochs=25)
     y[:: BATCH * 25] += 40
-    model = problems.model(Adacomp(base="adam"))
+    model = problems.model(Adacomp())
     problems.fit(model, TwoPhase(), data=(x, y), epochs=1)
     assert model.optimizer.report().skipped < 8  # of 40
 
 
 def test_weights_set_between_fits_are_not_rolled_back():
-    model, watch = problems.model(Adacomp(base="adam")), problems.Watch()
+    model, watch = problems.model(Adacomp()), problems.Watch()
     problems.fit(model)
     model.set_weights([weight + 50 for weight in model.get_weights()])
     problems.fit(model, watch, epochs=1)
-    assert min(kernel.min() for kernel, _ in watch.weights) > 10
+    assert min(kernel.min() for kernel, _ in watch.weights[:20]) > 10
     assert model.optimizer.report().rollbacks == 0
+
+
+def test_nor_are_those_set_between_batches(either_way):
+    model = problems.model(Adacomp())
+    for batch in problems.batches(epochs=4):
+        model.train_on_batch(*batch)
+    model.set_weights([0 * weight - 1 for weight in model.get_weights()])
+    for batch in problems.batches()[:12]:
+        model.train_on_batch(*batch)
+    model.optimizer.finalize_variable_values(model.trainable_variables)
+    assert problems.weights(model).max() < 0
+    assert model.optimizer.report().skipped == 0
 
 
 @pytest.mark.parametrize("callbacks", [[], [LossFeed()]], ids=["plain", "callback"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
-from keras_adacomp.training import equation
+from keras_adacomp.training.rules import equation
 from tests import reference
 from tests.training import problems
 

@@ -2,6 +2,8 @@
 
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -9,7 +11,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
+from keras_adacomp import Adacomp, AdacompWarning, LossFeed, TwoPhase
 from tests.training import problems, resumed
 
 pytestmark = pytest.mark.backend
@@ -30,16 +32,16 @@ def folder(tmp_path_factory):
     return folder
 
 
-def resume(path, epoch):
+def resume(path, epoch, *callbacks, base=None):
+    model = resumed.new_model(base)
     if path.suffix == ".backup":
-        return resumed.finish(resumed.new_model(), keras.callbacks.BackupAndRestore(path))
+        return resumed.finish(model, keras.callbacks.BackupAndRestore(path), *callbacks)
     if path.suffix == ".keras":
         model = keras.saving.load_model(path)
         model.jit_compile &= problems.BACKEND != "torch"  # a minute's work, for a file from JAX
     else:
-        model = resumed.new_model()
         model.load_weights(path)
-    return resumed.finish(model, initial_epoch=epoch)
+    return resumed.finish(model, *callbacks, initial_epoch=epoch)
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -49,12 +51,33 @@ def test_resume_is_exact(stop, form, folder, unbroken):
     np.testing.assert_allclose(resume(folder / f"{epoch}.{form}", epoch), unbroken, atol=1e-7)
 
 
-def test_a_fit_in_parts_is_exact():
+@pytest.mark.parametrize("callback", [True, False], ids=["exactly", "with no callback"])
+def test_a_fit_in_parts_goes_on_from_the_newest_weights(callback):
     whole, parts = resumed.new_model(), resumed.new_model()
-    problems.fit(whole, epochs=6)
-    for epoch in range(6):
-        problems.fit(parts, initial_epoch=epoch, epochs=epoch + 1)
-    np.testing.assert_array_equal(problems.weights(parts), problems.weights(whole))
+    callbacks, watches = [LossFeed()] * callback, [problems.Watch(), problems.Watch()]
+    problems.fit(whole, *callbacks, watches[0], epochs=3)
+    for epoch in range(3):
+        problems.fit(parts, *callbacks, watches[1], initial_epoch=epoch, epochs=epoch + 1)
+        if not epoch:
+            lag = np.abs(parts.get_weights()[0] - watches[1].weights[-1][0]).max()
+    if callback:
+        np.testing.assert_array_equal(problems.weights(parts), problems.weights(whole))
+    else:  # the second fit's first gradient is taken at the average
+        np.testing.assert_allclose(*(watch.weights[40][0] for watch in watches), atol=lag / 3)
+        assert problems.unseen_loss(parts) < 1.1 * problems.unseen_loss(whole)
+
+
+@pytest.mark.skipif(problems.BACKEND != "tensorflow", reason="TensorFlow's own format")
+def test_a_tensorflow_checkpoint_holds_every_variable(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    models = saved, restored = resumed.new_model(), resumed.new_model()
+    problems.fit(saved, TwoPhase(optimizer="adam"), epochs=1)
+    restored.optimizer.build(restored.trainable_variables)
+    TwoPhase(optimizer="adam").set_model(restored)
+    first, second = (tf.train.Checkpoint(model=m, optimizer=m.optimizer) for m in models)
+    second.restore(first.save(tmp_path / "checkpoint"))
+    for pair in zip(saved.optimizer.variables, restored.optimizer.variables, strict=True):
+        np.testing.assert_array_equal(*(variable.numpy() for variable in pair))
 
 
 def test_resume_under_loss_scaling(tmp_path):
@@ -73,9 +96,26 @@ def test_resume_under_loss_scaling(tmp_path):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_files_of_format_1_open_whole(form, tmp_path):
+    """`last_weights` is where the first release ended, before there was an average to show."""
     shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
-    expected = np.loadtxt(FIXTURES / "last_weights.txt")
-    np.testing.assert_allclose(resume(tmp_path / f"8.{form}", 8), expected, atol=2e-4)
+    watch = problems.Watch()
+    resume(tmp_path / f"8.{form}", 8, watch, base="adam")
+    newest = np.concatenate([weight.ravel() for weight in watch.weights[-1]])
+    np.testing.assert_allclose(newest, np.loadtxt(FIXTURES / "last_weights.txt"), atol=2e-4)
+    assert (watch.reports[0].batches, watch.reports[0].phase) == (8 * problems.STEPS + 1, 2)
+
+
+@pytest.mark.parametrize("name", ["calibrated", "published"])
+def test_a_run_of_format_1_in_phase_one_goes_on_at_its_rate(name):
+    """Each text file has the rates at which the first release went on from that model."""
+    model, watch = keras.saving.load_model(FIXTURES / f"{name}.keras"), problems.Watch()
+    model.jit_compile &= problems.BACKEND != "torch"
+    problems.fit(model, watch, epochs=1)
+    expected = np.loadtxt(FIXTURES / f"{name}.txt")
+    count, tolerance = (5, 0.15) if name == "calibrated" else (40, 1e-4)
+    np.testing.assert_allclose(watch.rates[:count], expected[:count], rtol=tolerance)
+    assert watch.reports[0].batches == 7 * problems.STEPS + 1
+    assert problems.unseen_loss(model) < 2 * problems.NOISE
 
 
 def test_a_file_from_a_later_release_is_refused(tmp_path):
@@ -95,9 +135,14 @@ def test_state_of_another_shape_is_left_out_with_a_warning():
     assert problems.unseen_loss(model) < 0.1
 
 
+SERVE = """
+import sys
+sys.modules["keras_adacomp"] = None
+import keras, numpy as np
+print(keras.saving.load_model(sys.argv[1], compile=False).predict(np.ones((1, 6)), verbose=0).item())
+"""
+
+
 def test_a_saved_model_serves_without_this_package():
-    with keras.saving.custom_object_scope({}), pytest.MonkeyPatch.context() as patch:
-        patch.delitem(keras.saving.get_custom_objects(), "keras_adacomp>Adacomp")
-        patch.setattr(Adacomp, "from_config", None)
-        model = keras.saving.load_model(FIXTURES / "8.keras", compile=False)
-    assert problems.unseen_loss(model) < 0.1
+    printed = subprocess.check_output([sys.executable, "-c", SERVE, FIXTURES / "8.keras"])
+    assert float(printed) == pytest.approx(2, abs=0.3)  # the true weights and bias add up to 2

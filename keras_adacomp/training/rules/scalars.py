@@ -5,13 +5,14 @@ An eager step runs its rules on the host, where an operation takes a microsecond
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 from keras import ops
 
 Tensor = Any
+Record = TypeVar("Record")
 
 
 def on_host(*values: Any) -> bool:
@@ -24,7 +25,7 @@ def _either(name: str) -> Callable[..., Tensor]:
     return lambda *values: (host if on_host(*values) else device)(*values)
 
 
-arctan, ceil, exp, exp2, floor = map(_either, ("arctan", "ceil", "exp", "exp2", "floor"))
+arctan, exp, floor, log = map(_either, ("arctan", "exp", "floor", "log"))
 sin, sqrt, isfinite, isnan = map(_either, ("sin", "sqrt", "isfinite", "isnan"))
 clip, maximum, minimum, where = map(_either, ("clip", "maximum", "minimum", "where"))
 
@@ -37,6 +38,12 @@ def like(value: Any, other: Tensor) -> Tensor:
 def select(flag: Tensor, chosen: Any, otherwise: Tensor) -> Tensor:
     """`chosen` if `flag` holds, in the type of `otherwise`."""
     return otherwise if chosen is otherwise else where(flag, like(chosen, otherwise), otherwise)
+
+
+def changed(record: Record, flag: Tensor, **fields: Tensor) -> Record:
+    """A named tuple, with the fields changed only if `flag` holds."""
+    old: Any = record
+    return old._replace(**{k: select(flag, value, getattr(old, k)) for k, value in fields.items()})
 
 
 def unstack(vector: Tensor) -> Sequence[Tensor]:

@@ -4,8 +4,8 @@ Method to Reduce Cost of Hyperparameter Tuning for Deep Learning"."""
 import math
 from collections.abc import Callable
 
-from keras_adacomp.training import scalars
-from keras_adacomp.training.scalars import Tensor
+from keras_adacomp.training.rules import scalars
+from keras_adacomp.training.rules.scalars import Tensor
 
 # The paper allows any beta above 0.5, but the factor for a rise tends to 10/11 - 1/(2 beta).
 LOWEST_BETA, HIGHEST_BETA = 0.55, 5.0

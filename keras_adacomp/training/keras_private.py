@@ -1,0 +1,44 @@
+"""Every private name of Keras that we call. Two classes also override `_backend_update_step`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+
+def apply_unchecked(optimizer: keras.Optimizer, grads: Sequence, variables: Sequence) -> None:
+    """Clip, decay and update. `apply` would check the variables and constrain them a second time."""
+    optimizer._backend_apply_gradients(grads, variables)
+
+
+def index_of(optimizer: keras.Optimizer, variable: Any) -> int:
+    """The variable's place among those that the optimizer was built for; a KeyError if it has none."""
+    return optimizer._get_variable_index(variable)
+
+
+def moving_averages(optimizer: keras.Optimizer) -> list[keras.Variable | None]:
+    """Those of `use_ema`, one for each weight."""
+    return list(optimizer._model_variables_moving_average) if optimizer.use_ema else []
+
+
+def is_purged(variable: keras.Variable) -> bool:
+    """Whether JAX's `fit` holds this variable's value, for a step that has not given it back."""
+    return variable._value is None
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """Nested ones included."""
+    return model._flatten_layers()
+
+
+def before_validation(model: keras.Model, edit: Callable[[dict], dict]) -> None:
+    """Have `edit` called on this epoch's training logs, before validation or any callback."""
+    usual = type(model)._get_metrics_result_or_logs
+
+    def once(logs: dict) -> dict:
+        if "phase" not in logs:  # some callback is evaluating
+            return usual(model, logs)
+        del model._get_metrics_result_or_logs
+        return edit(usual(model, logs))
+
+    model._get_metrics_result_or_logs = once

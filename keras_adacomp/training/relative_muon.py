@@ -1,0 +1,211 @@
+"""The default base: Muon's and Adam's directions, in steps that are a share of each weight's size."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_adacomp.training import arguments, keras_private, kinds, orthogonal, runtime
+from keras_adacomp.training.rules.scalars import Tensor
+
+# Steps against a hidden kernel's. Adam's direction has an rms of about a quarter.
+GAINS = {"kernel": 1, "output": 4, "embedding": 4, "vector": 0.5, "output_bias": 2}
+SQUARES_KEPT = 0.999  # long enough to remember the batches of a rare class
+# Gradients are heavy-tailed when their squared norm is mostly far below its recent mean.
+TAIL_RATE = 0.02
+LIGHT_TAIL = 0.5  # the log of that gap, up to which kernels are turned in full
+EPSILON = 1e-16
+ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7}
+
+
+@keras.saving.register_keras_serializable(package="keras_adacomp")
+class RelativeMuon(keras.optimizers.Optimizer):
+    """An optimizer whose rate is a share of each weight's own size, so one rate suits most models.
+
+    It is `Adacomp`'s default base. Make one yourself to overrule what it takes a weight for, or to
+    use it alone with a schedule. Hidden kernels take Muon's direction, and the rest Adam's.
+
+    >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    >>> model.compile(optimizer=RelativeMuon(0.01), loss="mse")
+    >>> x = np.random.default_rng(0).normal(size=(3200, 1))
+    >>> model.fit(x, 3 * x, epochs=5, verbose=0).history["loss"][-1] < 0.1
+    True
+
+    Args:
+        learning_rate: The share, or a schedule of it.
+        momentum: In Nesterov's form, for every weight.
+        kernel_decay: Kernels shrink by this much of the share at each step.
+        output_layers: Regular expressions, searched for in a variable's `path`. None guesses.
+        embeddings: Likewise.
+        trained: Likewise, or True or False for all the weights. None looks at their values.
+        trained_share: The part of the share that trained weights get. `Adacomp` sets it itself.
+        **kwargs: The options of every Keras optimizer.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.005,
+        momentum: float = 0.87,
+        kernel_decay: float = 0.05,
+        output_layers: kinds.Patterns = None,
+        embeddings: kinds.Patterns = None,
+        trained: kinds.Patterns | bool = None,
+        trained_share: float = 0.02,
+        **kwargs: Any,
+    ) -> None:
+        arguments.check_fractions(
+            momentum=momentum, kernel_decay=kernel_decay, trained_share=trained_share
+        )
+        arguments.check_patterns(output_layers=output_layers, embeddings=embeddings)
+        arguments.check_patterns(trained=None if isinstance(trained, bool) else trained)
+        with runtime.full_precision():
+            super().__init__(learning_rate=learning_rate, **kwargs)
+            self._dtype = keras.config.floatx()
+        self.momentum, self.kernel_decay, self.trained_share = momentum, kernel_decay, trained_share
+        self.output_layers, self.embeddings, self.trained = output_layers, embeddings, trained
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        for patterns in (self.output_layers, self.embeddings, self.trained):
+            arguments.check_found(() if isinstance(patterns, bool) else patterns or (), variables)
+        super().build(variables)
+        self.roles = kinds.roles(variables, self.output_layers, self.embeddings)
+        self._counts = [max(math.prod(variable.shape), 1) for variable in variables]
+        self._momentums = [runtime.add_slot(self, variable, "momentum") for variable in variables]
+        self._velocities = [
+            None if role == "kernel" else runtime.add_slot(self, variable, "velocity")
+            for variable, role in zip(variables, self.roles, strict=True)
+        ]
+        each = (len(variables),)
+        self._powers = self.add_variable(each, dtype=self._dtype, name="mean_squares")
+        self._tail = self.add_variable((2,), dtype=self._dtype, name="tail")
+        self.floors = self.add_variable(each, dtype=self._dtype, name="floors")
+        self.is_trained = self.add_variable(each, dtype=self._dtype, name="is_trained")
+        self.trained_part = self.add_variable((), dtype=self._dtype, name="trained_part")
+        with runtime.eagerly():
+            self.trained_part.assign(self.trained_share)
+            self.inspect(variables)
+
+    def inspect(self, variables: Sequence[keras.Variable]) -> list[bool]:
+        """Note each weight's first size, and return whether it is trained."""
+        if self.trained is None:
+            flags = kinds.trained(variables, self.roles)
+        elif isinstance(self.trained, bool):
+            flags = [self.trained] * len(variables)
+        else:
+            flags = [kinds.matches(variable, self.trained) for variable in variables]
+        floors = list(map(_floor, variables, self.roles, flags))
+        self.floors.assign(np.array(floors, self._dtype))
+        self.is_trained.assign(np.array(flags, self._dtype))
+        return flags
+
+    def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
+        # Private, but `update_step` comes once a weight, and kernels share much of their work.
+        with runtime.without_gradients():
+            grads = runtime.summed(
+                [
+                    runtime.dense(g, runtime.widened(v))
+                    for g, v in zip(grads, variables, strict=True)
+                ]
+            )
+            places = [keras_private.index_of(self, variable) for variable in variables]
+            directions = self._directions(dict(zip(places, grads, strict=True)))
+            weights = [runtime.dense(variable, runtime.widened(variable)) for variable in variables]
+            sizes = ops.sqrt(self._mean_squares(dict(zip(places, weights, strict=True))))
+            shares = ops.cast(learning_rate, self._dtype) * (
+                1 + self.is_trained.value * (self.trained_part.value - 1)
+            )
+            steps = ops.unstack(shares * ops.maximum(sizes, self.floors.value))
+            kept = ops.unstack(1 - self.kernel_decay * shares)
+            for place, variable, weight in zip(places, variables, weights, strict=True):
+                if self.roles[place] in ("kernel", "output"):
+                    weight = weight * _like(kept[place], weight)
+                weight = weight - _like(steps[place], weight) * directions[place]
+                if variable.dtype in ROUNDING:
+                    weight = ops.cast(_dithered(weight, ROUNDING[variable.dtype]), variable.dtype)
+                variable.assign(weight)
+
+    def _directions(self, grads: dict[int, Tensor]) -> dict[int, Tensor]:
+        count, kept = ops.cast(self.iterations, self._dtype) + 1, self.momentum
+        weight = (1 - SQUARES_KEPT) / (1 - SQUARES_KEPT**count)  # an unbiased running mean
+        unbias = 1 / (1 - kept ** (count + 1))
+        ahead, kernels = {}, {}
+        for place, grad in grads.items():
+            part = (1 - kept) * grad
+            momentum = kept * self._momentums[place].value + part
+            self._momentums[place].assign(momentum)
+            ahead[place] = kept * momentum + part
+            if (slot := self._velocities[place]) is None:
+                kernels[place] = grad
+                continue
+            velocity = slot.value + _like(weight, grad) * (grad * grad - slot.value)
+            slot.assign(velocity)
+            gain = _like(unbias * GAINS[self.roles[place]], grad)
+            ahead[place] = gain * ahead[place] / (ops.sqrt(velocity) + EPSILON)
+        if not kernels:
+            return ahead
+        powers = self._mean_squares(kernels)
+        lean = self._lean(ops.sum(powers * ops.convert_to_tensor(self._counts, self._dtype)), count)
+        powers = self._powers.value + weight * (powers - self._powers.value)
+        self._powers.assign(powers)
+        scales = ops.unstack(1 / (ops.sqrt(powers) + EPSILON))
+        scaled = [ahead[place] * _like(scales[place], ahead[place]) for place in kernels]
+        return ahead | dict(zip(kernels, orthogonal.turn(scaled, lean), strict=True))
+
+    def _lean(self, power: Tensor, count: Tensor) -> Tensor:
+        """From 0 to 1, how far kernels follow their plain momentum.
+
+        A turned step is as long for a usual batch as for one with a rare class in it, so it would
+        follow the typical gradient and not the mean.
+        """
+        recent, gap = ops.unstack(self._tail.value)
+        recent = recent + (power - recent) * ops.maximum(1 / count, 1 - self.momentum)
+        newest = ops.log(recent + EPSILON**2) - ops.log(power + EPSILON**2)
+        gap = gap + (newest - gap) * ops.maximum(1 / count, TAIL_RATE)
+        self._tail.assign(ops.stack([recent, gap]))
+        return ops.clip(gap - LIGHT_TAIL, 0, 1)
+
+    def _mean_squares(self, tensors: dict[int, Tensor]) -> Tensor:
+        """One for each weight, and zero for those that are not here."""
+        found = ops.pad(runtime.squares(list(tensors.values()), self._dtype), ((0, 1),))
+        order = {place: position for position, place in enumerate(tensors)}
+        positions = np.array(
+            [order.get(place, len(order)) for place in range(len(self._counts))], "int32"
+        )
+        return ops.take(found, positions) / ops.convert_to_tensor(self._counts, self._dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        names = [
+            "momentum",
+            "kernel_decay",
+            "output_layers",
+            "embeddings",
+            "trained",
+            "trained_share",
+        ]
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def _like(scalar: Tensor, tensor: Tensor) -> Tensor:
+    return scalar if scalar.dtype == tensor.dtype else ops.cast(scalar, tensor.dtype)
+
+
+def _floor(variable: keras.Variable, role: kinds.Role, trained: bool) -> float:
+    """The least that a weight's size is taken for."""
+    if role in ("vector", "output_bias") or role == "embedding" and not trained:
+        return 1.0
+    value = runtime.host(variable)
+    size = float(np.linalg.norm(value)) / math.sqrt(max(value.size, 1))
+    # One that starts at zero, as half of LoRA's do, gets the size of a usual initializer.
+    return (size or max(kinds.matrix_shape(value.shape)) ** -0.5) / 2
+
+
+def _dithered(weight: Tensor, rounding: float) -> Tensor:
+    """So that steps below a 16-bit weight's spacing add up, on average, and are not rounded away."""
+    spacing = rounding * 2 ** ops.floor(ops.log2(ops.abs(weight) + 1e-30))
+    # The bits far below the spacing serve as random ones.
+    return weight + spacing * (ops.mod(weight / spacing * 613, 1) - 0.5)

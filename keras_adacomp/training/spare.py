@@ -1,0 +1,131 @@
+"""The one extra copy of the weights: their running average, and the place to roll back to."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_adacomp.training import runtime
+from keras_adacomp.training.rules.scalars import Tensor
+
+SAMPLE = 128  # elements of each weight, which stand for it in every measurement
+MEAN_TO_RMS = 1.2  # between a uniform and a normal distribution's; the mean is the more robust
+# The compiler may round the sample otherwise than the weights that it stores.
+TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
+USUAL_TOLERANCE = 1e-5
+
+
+class Spare:
+    """Pairs each weight with a variable of its shape, and notices when someone else sets one."""
+
+    def __init__(self, optimizer: keras.Optimizer, weights: Sequence[keras.Variable]) -> None:
+        # Those that float8 training overwrites with their gradient are not weights to average.
+        self.weights = [w for w in weights if not getattr(w, "overwrite_with_gradient", False)]
+        self.copies = [runtime.add_slot(optimizer, weight, "average") for weight in self.weights]
+        self.pairs = list(zip(self.weights, self.copies, strict=True))
+        # A constraint moves a weight whatever the rate, so such weights are the last resort.
+        free = [weight for weight in self.weights if weight.constraint is None] or self.weights
+        self.gauged = [w for w in free if len(w.shape) > 1 and "bias" not in w.name] or free
+        gauged = set(map(id, self.gauged))
+        self._sampled = self.gauged + [w for w in self.weights if id(w) not in gauged]
+        self._gauged_count = sum(map(_sample_size, self.gauged))
+        count = sum(map(_sample_size, self.weights))
+        self._signature = np.random.default_rng(0).uniform(-1, 1, count).astype("float32")
+        self._tolerance = max(TOLERANCE.get(w.dtype, USUAL_TOLERANCE) for w in self.weights)
+
+    def sample(self, tensors: Sequence[Tensor] | None = None) -> Tensor:
+        """Of the weights, gauged ones first, or of tensors in the shapes of the gauged ones."""
+        flat = [ops.reshape(runtime.dense(t, "float32"), (-1,)) for t in tensors or self._sampled]
+        shapes = [weight.shape for weight in self._sampled]
+        return ops.concatenate([f[:: _stride(s)] for f, s in zip(flat, shapes, strict=False)])
+
+    def mark(self, sample: Tensor) -> Tensor:
+        """A number that changes with the weights."""
+        return ops.sum(sample * ops.convert_to_tensor(self._signature, "float32"))
+
+    def is_replaced(self, sample: Tensor, mark: Tensor) -> Tensor:
+        return abs(self.mark(sample) - mark) > self._tolerance * ops.sqrt(ops.sum(sample * sample))
+
+    def size(self, sample: Tensor) -> Tensor:
+        return MEAN_TO_RMS * ops.mean(abs(sample[: self._gauged_count]))
+
+    def rms(self, sample: Tensor) -> Tensor:
+        return ops.sqrt(ops.mean(sample[: self._gauged_count] ** 2))
+
+    def slope(self, weights: Sequence[keras.Variable], grads: Sequence[Tensor]) -> Tensor:
+        """How steeply the loss still falls along the path from the average to these weights.
+
+        A cosine times the root of the size, so unrelated directions would give about ±1.
+        """
+        copies, slopes = {id(weight): copy for weight, copy in self.pairs}, []
+        for weight, grad in zip(weights, grads, strict=True):
+            path = runtime.dense(copies[id(weight)], "float32") - runtime.dense(weight, "float32")
+            lengths = ops.prod(ops.sqrt(runtime.squares([grad, path], "float32")))
+            slopes.append(ops.sum(grad * path) / (lengths + 1e-35) * math.prod(weight.shape) ** 0.5)
+        return ops.mean(ops.stack(slopes))
+
+    def fold(self, share: Tensor) -> None:
+        """Move the average this share of the way to the weights."""
+        shares = {c.dtype: None for c in self.copies}
+        shares = {dtype: ops.convert_to_tensor(ops.cast(share, dtype)) for dtype in shares}
+        for weight, copy in self.pairs:
+            newest = runtime.dense(weight, copy.dtype)
+            copy.assign(copy.value + shares[copy.dtype] * (newest - copy.value))
+
+    def move(self, resume: Tensor, keep: Tensor, restore: Tensor) -> None:
+        """Carry out `control.Moves`."""
+        for weight, copy in self.pairs:
+            present, spare = ops.cast(runtime.read(weight), copy.dtype), runtime.read(copy)
+            moved = ops.where(restore, spare, ops.where(resume, present + spare, present))
+            weight.assign(ops.cast(moved, weight.dtype))
+            copy.assign(ops.where(keep, present, spare))
+
+    # The rest runs between steps, in NumPy, which spares JAX a compilation for each shape.
+
+    def host_mark(self, mark: float | None = None) -> float | None:
+        """The weights' mark, or None if `mark` is given and is not it."""
+        sample = np.concatenate(
+            [runtime.host(w).ravel()[:: _stride(w.shape)] for w in self._sampled]
+        )
+        found = float(sample @ self._signature)
+        changed = mark is not None and abs(found - mark) > self._tolerance * np.linalg.norm(sample)
+        return None if changed else found
+
+    def host_size(self, values: Sequence[np.ndarray]) -> float:
+        """As `size`, for a value of each weight; zero if they are not of these weights."""
+        if [value.shape for value in values] != [weight.shape for weight in self.weights]:
+            return 0.0
+        by_weight = dict(zip(map(id, self.weights), values, strict=True))
+        sample = np.concatenate(
+            [by_weight[id(w)].ravel()[:: _stride(w.shape)] for w in self.gauged]
+        )
+        return MEAN_TO_RMS * float(np.abs(sample).mean())
+
+    def show(self) -> None:
+        """Put the average in the model, and keep the difference, so that a user's edit survives."""
+        for weight, copy in self.pairs:
+            newest = runtime.host(weight)
+            weight.assign(runtime.host(copy))
+            copy.assign(newest - runtime.host(weight))
+
+    def resume(self) -> None:
+        """Undo `show`."""
+        for weight, copy in self.pairs:
+            average = runtime.host(weight)
+            weight.assign(average + runtime.host(copy))
+            copy.assign(average)
+
+
+def _stride(shape: Sequence[int]) -> int:
+    """It shares no factor with the size, so that the sample meets every row and column."""
+    size = math.prod(shape)
+    stride = max(size // SAMPLE, 1)
+    while size and math.gcd(stride, size) > 1:
+        stride += 1
+    return stride
+
+
+def _sample_size(weight: keras.Variable) -> int:
+    return len(range(0, math.prod(weight.shape), _stride(weight.shape)))

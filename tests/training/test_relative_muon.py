@@ -1,0 +1,134 @@
+"""The default base against NumPy's singular values, and what it takes each weight for."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops
+
+from keras_adacomp import Adacomp, RelativeMuon
+from keras_adacomp.training import kinds, orthogonal
+from tests.training import problems
+
+
+def rms(x):
+    return np.sqrt(np.mean(x**2))
+
+
+def turned(matrix):
+    """Three passes of Muon's polynomial, applied to the singular values themselves."""
+    left, values, right = np.linalg.svd(matrix.astype("float64"), full_matrices=False)
+    values /= np.sum(values**4) ** 0.25
+    for _ in range(3):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    return (result := left * values @ right) / rms(result)
+
+
+@pytest.mark.backend
+def test_kernels_of_any_rank_are_turned_as_their_squarest_matrix():
+    forms = {(5, 9): (5, 9), (9, 5): (9, 5), (3, 3, 2, 8): (9, 16), (12, 2, 5): (12, 10)}
+    kernels = [np.random.default_rng(0).normal(size=shape).astype("float32") for shape in forms]
+    results = orthogonal.turn([ops.convert_to_tensor(kernel) for kernel in kernels], 0.0)
+    for kernel, result, shape in zip(kernels, results, forms.values(), strict=True):
+        expected = turned(kernel.reshape(shape)).reshape(kernel.shape)
+        np.testing.assert_allclose(ops.convert_to_numpy(result), expected, atol=2e-3)
+
+
+@pytest.mark.backend
+def test_a_wide_kernel_is_turned_in_bands_and_zeros_stay_zeros():
+    wide = np.random.default_rng(0).normal(size=(300, 131)).astype("float32")
+    tensors = [ops.convert_to_tensor(kernel) for kernel in (wide, 0 * wide)]
+    result, zeros = map(ops.convert_to_numpy, orthogonal.turn(tensors, 0.0))
+    np.testing.assert_allclose(result[:, :66], turned(wide[:, :66]), atol=2e-3)
+    np.testing.assert_allclose(
+        result[:, 66:], turned(wide[:, 66:]), atol=0.04
+    )  # one row is padding
+    assert not zeros.any()
+
+
+@pytest.mark.backend
+def test_steps_match_numpy():
+    model = problems.model(RelativeMuon(0.02), layers.Dense(4))
+    weights, random = model.get_weights(), np.random.default_rng(0)
+    floors, gains = [rms(weights[0]) / 2, 1, rms(weights[2]) / 2, 1], [None, 0.5, 4, 2]
+    momenta, squares = [0] * 4, [0] * 4
+    for step in range(1, 6):
+        grads = [random.normal(size=weight.shape).astype("float32") for weight in weights]
+        model.optimizer.apply(list(map(ops.convert_to_tensor, grads)), model.trainable_variables)
+        for i, grad in enumerate(grads):
+            momenta[i] = 0.87 * momenta[i] + 0.13 * grad
+            squares[i] = 0.999 * squares[i] + 0.001 * grad**2
+            ahead = 0.87 * momenta[i] + 0.13 * grad
+            adam = ahead / (1 - 0.87 ** (step + 1)) / np.sqrt(squares[i] / (1 - 0.999**step))
+            direction = gains[i] * adam if gains[i] else turned(ahead)
+            decay = 0.05 * weights[i] * (grad.ndim > 1)
+            weights[i] = weights[i] - 0.02 * (max(rms(weights[i]), floors[i]) * direction + decay)
+    for actual, expected in zip(model.get_weights(), weights, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def mixed_model():
+    tokens = keras.Input((5,), dtype="int32")
+    x = layers.Embedding(20, 8, name="words")(tokens)
+    x = layers.MultiHeadAttention(2, 4, name="attention")(x, x)
+    x = layers.LSTM(12, name="lstm")(
+        layers.Conv1D(8, 2, name="conv")(layers.LayerNormalization()(x))
+    )
+    x = layers.Dense(16, name="hidden")(x)
+    return keras.Model(tokens, [layers.Dense(3, name="kind")(x), layers.Dense(1, name="size")(x)])
+
+
+def test_roles_are_guessed_and_can_be_overruled():
+    def having(role, **patterns):
+        pairs = zip(variables, kinds.roles(variables, **patterns), strict=True)
+        return {variable.path for variable, found in pairs if found == role}
+
+    variables = mixed_model().trainable_variables
+    assert having("output") == {"kind/kernel", "size/kernel"}
+    assert having("output_bias") == {"kind/bias", "size/bias"}
+    assert having("embedding") == {"words/embeddings"}
+    assert "attention/query/bias" in having("vector")
+    assert {"lstm/lstm_cell/recurrent_kernel", "attention/key/kernel"} < having("kernel")
+    assert having("output", outputs=["hidden"]) == {"hidden/kernel"}
+    assert having("embedding", embeddings=[]) == set()
+
+
+@pytest.mark.parametrize("name", ["glorot_uniform", "he_normal", "orthogonal", "zeros", "ones"])
+def test_no_initializer_looks_trained(name):
+    keras.utils.set_random_seed(0)
+    dense = [layers.Dense(units, kernel_initializer=name) for units in (2, 3, 5, 200, 300, 7, 1)]
+    for model in (keras.Sequential([keras.Input((3,)), *dense]), mixed_model()):
+        variables = model.trainable_variables
+        assert not any(kinds.trained(variables, kinds.roles(variables)))
+
+
+def test_structure_or_a_moved_bias_looks_trained_even_in_a_file(tmp_path):
+    model = problems.model(Adacomp(), layers.Dense(40), layers.Dense(40))
+    weights, random = model.get_weights(), np.random.default_rng(0)
+    weights[1] = random.normal(0, 0.01, 40)
+    weights[2] += 0.15 * np.outer(*random.normal(size=(2, 40)))
+    model.set_weights(weights)
+    model.save(tmp_path / "untouched.keras")
+    base = keras.saving.load_model(tmp_path / "untouched.keras").optimizer.step.base.optimizer
+    assert base.is_trained.numpy().tolist() == [1, 1, 1, 0, 0, 0]
+
+
+@pytest.mark.backend
+def test_lora_trains_from_zero():
+    model = problems.model(Adacomp(), layers.Dense(4))
+    for layer in model.layers[1:]:
+        layer.enable_lora(1)
+    problems.fit(model)
+    assert problems.unseen_loss(model) < 1.5 * problems.NOISE
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"momentum": 1}, "below 1"),
+        ({"trained": "body"}, "list of"),
+        ({"trained": ["x/y"]}, "No trainable"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        RelativeMuon(**arguments).build([keras.Variable([1.0])])
