@@ -38,7 +38,7 @@ def _waits_on_torch(model: keras.Model, batch: tuple) -> int:
 
 def waits(ours: bool) -> records.Record:
     model = models.mlp((64,), [128, 128], 10)
-    model.compile(Adacomp(base="adam") if ours else "adam", "mse")
+    model.compile(Adacomp(beta=5) if ours else "adam", "mse")
     x = np.random.default_rng(0).normal(size=(6400, 64)).astype("float32")
     model.fit(x, x[:, :10], epochs=2, callbacks=[TwoPhase()] if ours else [], verbose=0)
     count = {"jax": _waits_on_jax, "torch": _waits_on_torch}[keras.backend.backend()]

@@ -20,8 +20,9 @@ from keras import optimizers
 from benchmarks import cifar_models, data, records
 from examples.networks import paper_cnn
 from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
-from keras_adacomp.training import branching, scalars
-from keras_adacomp.training.state import State
+from keras_adacomp.training import branching
+from keras_adacomp.training.rules.scalars import changed
+from keras_adacomp.training.rules.state import State
 
 
 class Run(NamedTuple):
@@ -42,11 +43,11 @@ class StaleLoss(Adacomp):
     """As in the authors' Fashion-MNIST script: Δ is against a loss from up to 10 steps ago."""
 
     def apply(self, grads: Sequence, trainable_variables: Sequence | None = None) -> None:
-        variable = self.step_variables()[0]
-        stale = State(*scalars.unstack(*branching.fetch(variable))).last_loss
+        stale = State.of(*branching.fetch(self.step.state)).window.last
         super().apply(grads, trainable_variables)
-        state = State(*scalars.unstack(*branching.fetch(variable)))
-        variable.assign(scalars.stack(state.where(state.count % 10 != 1, last_loss=stale)))
+        state = State.of(*branching.fetch(self.step.state))
+        window = changed(state.window, state.pace.age % 10 != 1, last=stale)
+        self.step.state.assign(state._replace(window=window).vector())
 
 
 # With PyTorch's defaults, which the paper used.
@@ -60,8 +61,7 @@ RIVALS: dict[str, Callable[[float], keras.Optimizer]] = {
     "adamax": partial(optimizers.Adamax, epsilon=1e-8),
 }
 OURS: dict[str, Callable[[Run], tuple[Adacomp, TwoPhase]]] = {
-    "default": lambda run: (Adacomp(run.rate), TwoPhase()),
-    "recommended": lambda run: (Adacomp(run.rate, base="muon"), TwoPhase(0.3)),
+    "default": lambda run: (Adacomp(beta=5), TwoPhase()),
     "literal": lambda run: (
         Adacomp(run.rate, run.beta, calibrate=False),
         TwoPhase(schedule="step"),
@@ -105,6 +105,11 @@ EXPERIMENTS = {
         rate=TABLE_3_RATES,
     ),
 }
+
+
+def distinct(run: Run) -> Run:
+    """The default takes no first rate, so one run stands for a whole row."""
+    return run._replace(rate=_MNIST.rate) if run.method == "default" else run
 
 
 def shrunk(run: Run) -> Run:
@@ -164,7 +169,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
     runs = dict.fromkeys(
-        shrunk(run) if arguments.small else run
+        distinct(shrunk(run) if arguments.small else run)
         for method in arguments.methods
         for name in arguments.experiments
         for run in EXPERIMENTS[name]

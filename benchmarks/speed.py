@@ -1,4 +1,4 @@
-"""Records step time, compile time and peak memory against the bare base optimizer.
+"""Records step time, compile time and peak memory against Adam.
 
 KERAS_BACKEND=jax python -m benchmarks.speed [MODEL ...]
 """
@@ -18,9 +18,7 @@ import numpy as np
 
 from benchmarks import models, records
 from benchmarks.loops import descend
-from keras_adacomp import Adacomp, AdacompWarning, LossFeed, TwoPhase
-from keras_adacomp.training.control import NEVER, Clock
-from keras_adacomp.training.state import CLIMBING, SETTLED, State
+from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
 
 # Each model, and its batch size.
 MODELS = {
@@ -31,22 +29,8 @@ MODELS = {
     "3m_weights": (partial(models.mlp, (1024,), [1024] * 3, 10), 128),
     "50m_weights": (partial(models.mlp, (4096,), [4096] * 3, 10), 128),
 }
-CASES = ["calibration", "fit", "phase_one", "phase_two", "train_on_batch", "loop", "idle_copy"]
+CASES = ["default", "fit", "two_phase", "train_on_batch", "loop"]
 ROUNDS, ROUND_SECONDS = 9, 0.3
-
-
-def hold(optimizer: Adacomp, case: str) -> None:
-    """Put the optimizer where a run would be: climbing, or 2,000 steps after calibration."""
-    variable = optimizer.step_variables()[0]
-    state = State(*variable.numpy())._replace(unit=1e-6, start_rate=1e-6, growth=1, progress=0)
-    if case == "calibration":
-        state = state._replace(stage=CLIMBING, length=10, misses=0)
-    else:
-        state = state._replace(stage=SETTLED, updates=2000, length=100, mean_rate=1e-6, progress=1)
-    variable.assign(np.array(state, variable.dtype))
-    if case == "phase_two":
-        now = optimizer.host_clock().now
-        optimizer.plan(Clock(now, 0, now, NEVER - 1), restart=False)
 
 
 def stepper(name: str, case: str, ours: bool) -> Callable[[int], float]:
@@ -54,27 +38,18 @@ def stepper(name: str, case: str, ours: bool) -> Callable[[int], float]:
     build, batch_size = MODELS[name]
     keras.utils.set_random_seed(0)
     model = build()
-    adaptive = ours and case != "idle_copy"
-    model.compile(Adacomp(base="adam") if adaptive else keras.optimizers.Adam(1e-6), "mse")
-    if ours and not adaptive:
-        # The floor for an optimizer with a snapshot: the variables are there, but never used.
-        model.optimizer.add_optimizer_variables(model.trainable_variables, "copy")
+    base = None if case == "default" else "adam"
+    model.compile(Adacomp(base=base) if ours else keras.optimizers.Adam(), "mse")
     random = np.random.default_rng(0)
     shapes = model.input_shape[1:], model.output_shape[1:]
     batches = [
         tuple(random.normal(size=(batch_size, *shape)).astype("float32") for shape in shapes)
         for _ in range(11)
     ]
-    callbacks = []
-    if ours and case.startswith("phase"):
-        # TwoPhase's compiled step, without the plan that each new `fit` would start again.
-        TwoPhase().set_model(model)
-        callbacks = [LossFeed()]
+    callbacks = [TwoPhase()] if ours and case == "two_phase" else []
     step = descend(model) if case == "loop" else model.train_on_batch
 
     def run(steps: int) -> float:
-        if adaptive and model.optimizer.report().batches:
-            hold(model.optimizer, case)
         start = [time.perf_counter()]
         if case in ("loop", "train_on_batch"):
             for _, batch in zip(range(steps), itertools.cycle(batches)):
@@ -111,8 +86,13 @@ def step_time(name: str, case: str) -> records.Record:
 def first_step(name: str, ours: bool) -> tuple[float, float]:
     """In a new process: the seconds to trace and compile, and the host's peak memory in MiB."""
     stepper("tiny_mlp", "train_on_batch", ours=False)(1)
-    run = stepper(name, "train_on_batch", ours)
-    return run(1) - run(1), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    run = stepper(name, "default", ours)
+    start = time.perf_counter()
+    run(1)
+    middle = time.perf_counter()
+    run(1)
+    seconds = (middle - start) - (time.perf_counter() - middle)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def start_up(name: str) -> records.Record:

@@ -16,7 +16,7 @@ if keras.backend.backend() != "tensorflow":
 keras.utils.set_random_seed(0)
 train, (x_test, y_test) = ((x.astype("float32") / 255, y) for x, y in load_sample())
 batches = tf.data.Dataset.from_tensor_slices(train).shuffle(6_000).batch(64, drop_remainder=True)
-model, optimizer = small_network(), Adacomp(base="adam")
+model, optimizer = small_network(), Adacomp(beta=5)
 loss_function = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 
@@ -34,6 +34,6 @@ for epoch in range(1, 9):
         step(*batch)
     print(f"Epoch {epoch}: rate {optimizer.report().learning_rate:.2g}")
 
-# `fit` does this itself: it leaves good weights in the model, and warns of any trouble.
+# `fit` does this itself: it puts the average of the weights in the model, and warns of any trouble.
 optimizer.finalize_variable_values(model.trainable_variables)
 print(f"Test accuracy: {(model(x_test).numpy().argmax(1) == y_test).mean():.1%}")

@@ -1,4 +1,4 @@
-"""Trains on Fashion-MNIST from a tiny, a usual and a huge first rate, then searches for a rate.
+"""Trains on Fashion-MNIST from three first rates and with none, then searches for a rate.
 
 With no arguments it uses a bundled sample and a small network, and needs no network access.
 """
@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 from datasets import load_idx, load_sample, load_tfds
 from networks import paper_cnn, small_network
 
-from keras_adacomp import Adacomp, AdacompWarning, TwoPhase, ZoomingTuner
+from keras_adacomp import Adacomp, AdacompWarning, RunTrace, TwoPhase, ZoomingTuner
 from keras_adacomp.plots import plot_run, plot_search
 
 RATES = (1e-5, 1e-2, 10.0)
@@ -23,8 +23,6 @@ METHODS = {
     "SGD": lambda rate: (keras.optimizers.SGD(rate), []),
     "Adam": lambda rate: (keras.optimizers.Adam(rate), []),
     "Adacomp as published": lambda rate: (Adacomp(rate, calibrate=False), [TwoPhase()]),
-    "Adacomp(beta=5)": lambda rate: (Adacomp(rate, beta=5), [TwoPhase()]),
-    'Adacomp(base="muon")': lambda rate: (Adacomp(rate, base="muon"), [TwoPhase(0.3)]),
 }
 
 
@@ -80,9 +78,16 @@ def main():
             keras.utils.set_random_seed(0)
             optimizer, callbacks = method(rate)
             model = compiled(optimizer)
-            history = model.fit(*train, callbacks=callbacks, **options)
+            model.fit(*train, callbacks=callbacks, **options)
             print(accuracy(model), end="", flush=True)
         print(f"{(time.perf_counter() - start) / len(RATES):12.1f}")
+
+    start = time.perf_counter()
+    keras.utils.set_random_seed(0)
+    model, trace = compiled(Adacomp(beta=5)), RunTrace()  # the trace is only for the picture
+    model.fit(*train, callbacks=[trace], **options)
+    seconds = time.perf_counter() - start
+    print(f"{'Adacomp(beta=5)':24}{accuracy(model)}{'with no rate given':>21}{seconds:11.1f}")
 
     def build(hp):
         return compiled(keras.optimizers.SGD(hp.Float("rate", 1e-5, 10, sampling="log")))
@@ -98,7 +103,7 @@ def main():
         )
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
-    plot_run(history, ax=left).set_title(f"{name} from a rate of {rate:g}")
+    plot_run(trace, ax=left).set_title("Adacomp(beta=5)")
     plot_search(tuner, ax=right).set_title("Zooming search for SGD's rate")
     figure.savefig(arguments.plot)
     print(f"\nSaved {arguments.plot}")

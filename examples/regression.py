@@ -6,7 +6,7 @@ python examples/regression.py
 import keras
 import numpy as np
 
-from keras_adacomp import Adacomp, RunTrace, TwoPhase
+from keras_adacomp import Adacomp, RunTrace
 from keras_adacomp.plots import plot_run
 
 random = np.random.default_rng(0)
@@ -25,8 +25,8 @@ def train(optimizer, *callbacks):
 
 
 train(keras.optimizers.Adam())
-optimizer, trace = Adacomp(base="muon"), RunTrace()
-train(optimizer, TwoPhase(0.3), trace)
+optimizer, trace = Adacomp(beta=5), RunTrace()
+train(optimizer, trace)
 print(optimizer.report())
 plot_run(trace).figure.savefig("regression.png")
 print("Saved regression.png")

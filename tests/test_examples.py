@@ -37,10 +37,27 @@ def test_fashion_mnist(tmp_path):
     output = run("fashion_mnist.py", tmp_path, "--epochs", 3)
     assert "bundled sample" in output and "Device: " in output
     assert min(percentages(output, "Adacomp(beta=5)")) > 75
-    assert min(percentages(output, 'Adacomp(base="muon")')) > 75
     assert min(percentages(output, "Adam")) < 30
     assert percentages(output, "SGD, Zooming")[0] > 70
     assert (tmp_path / "fashion_mnist.png").stat().st_size > 10_000
+
+
+AS_ON_A_GPU = """
+import functools, runpy, sys
+import keras
+from keras_adacomp.training import branching
+branching.can_branch = lambda: False
+keras.Model.compile = functools.partialmethod(keras.Model.compile, jit_compile=True)
+sys.path.insert(0, sys.argv.pop(1))
+runpy.run_module("fashion_mnist", run_name="__main__")
+"""
+
+
+def test_fashion_mnist_under_xla_with_the_step_of_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    command = [sys.executable, "-c", AS_ON_A_GPU, EXAMPLES, "--epochs", "1"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert percentages(output, "Adacomp(beta=5)")[0] > 75
 
 
 def test_regression(tmp_path):

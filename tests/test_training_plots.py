@@ -21,6 +21,7 @@ def lines(ax):
 
 
 @pytest.mark.filterwarnings("ignore::keras_adacomp.AdacompWarning")
+@pytest.mark.floor
 def test_a_run_by_step_and_by_epoch():
     model, trace, watch = (
         problems.model(Adacomp()),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from benchmarks import records
-from benchmarks.paper import EXPERIMENTS, FIRST_RATES, Run, shrunk
+from benchmarks.paper import EXPERIMENTS, FIRST_RATES, Run, distinct, shrunk
 from benchmarks.tables import NOT_RUN, select, table
 
 # Table 3, at first rates of 0.001, 0.01, 0.1 and 1.
@@ -34,12 +34,13 @@ TO_98 = {
 
 def _found(run: Run) -> list[records.Record]:
     """At the paper's size if that has been run, and else at the small one."""
+    run = distinct(run)
     return select("paper", **run._asdict()) or select("paper", **shrunk(run)._asdict())
 
 
 def _on_whole_set(run: Run) -> list[records.Record]:
     """Of any number of epochs."""
-    return select("paper", **{k: v for k, v in run._asdict().items() if k != "epochs"})
+    return select("paper", **{k: v for k, v in distinct(run)._asdict().items() if k != "epochs"})
 
 
 def _score(record: records.Record) -> str:

@@ -4,24 +4,23 @@ from benchmarks import records
 from benchmarks.tables import NOT_RUN, select, table
 
 CASES = {
-    "fit": "`fit`",
-    "calibration": "calibration",
-    "phase_one": "phase one",
-    "phase_two": "phase two",
+    "default": "The default",
+    "fit": '`base="adam"`',
+    "two_phase": "with `TwoPhase`",
     "train_on_batch": "`train_on_batch`",
     "loop": "own loop",
-    "idle_copy": "idle copy",
 }
 
 
 def _steps(device: str) -> str:
+    cases = [case for case in CASES if select("speed", device=device, case=case)]
     rows = []
-    for run in select("speed", device=device, case="fit"):
+    for run in select("speed", device=device, case="default"):
         where = {name: run[name] for name in ("backend", "device", "model")}
         ratios = {each["case"]: each.get("ratio") for each in select("speed", **where)}
-        cells = (f"{ratios[case]:.2f}" if case in ratios else "–" for case in CASES)
+        cells = (f"{ratios[case]:.2f}" if case in ratios else "–" for case in cases)
         rows.append([run["backend"], run["model"], f"{run['base_ms']:.1f}", *cells])
-    header = ["Backend", "Model", "Adam, ms", *CASES.values()]
+    header = ["Backend", "Model", "Adam, ms", *map(CASES.get, cases)]
     return table(header, sorted(rows)) if rows else f"{NOT_RUN.capitalize()}."
 
 
@@ -49,12 +48,11 @@ def start_up() -> str:
 
 
 def waits() -> str:
-    counts = {(run["backend"], run["ours"]): run["waits"] for run in records.read("host_sync")}
-    rows = (
-        [name, *(counts.get((name, ours), NOT_RUN) for ours in (False, True))]
-        for name in ("jax", "torch")
-    )
-    return table(["Backend", "Adam", "Adacomp with `TwoPhase`"], rows)
+    rows = [
+        [run["backend"], "Adacomp" if run["ours"] else "Adam", run["waits"]]
+        for run in records.read("host_sync")
+    ]
+    return table(["Backend", "Optimizer", "Waits"], rows) if rows else f"{NOT_RUN.capitalize()}."
 
 
 TABLES = cpu, gpu, start_up, waits

@@ -1,27 +1,30 @@
-"""The task suite's scores, and the runs with faults."""
+"""Scores on the suite and the jobs, on jobs drawn at random, and on runs with faults."""
 
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from benchmarks import records
+from benchmarks import drawn, records
+from benchmarks.jobs import EVERY, JOBS, PRETRAINED
 from benchmarks.tables import select, table
 from benchmarks.tasks import TASKS
 
-OURS = {
-    "recommended": '**`Adacomp(base="muon")`, `TwoPhase(0.3)`**',
-    "recommended_half": "the same, with half of the steps",
-    "base_adam": '`Adacomp(base="adam")`, `TwoPhase()`',
-    "base_adam_one_phase": '`Adacomp(base="adam")` alone',
-    "base_sgd": "`Adacomp(beta=5)`, `TwoPhase()`",
+NAMES = {
+    "alone": "**`Adacomp(beta=5)`**",
+    "two_phase": "with `TwoPhase()`",
+    "half": "with it, half of the steps",
+    "third": "with it, a third of the steps",
+    "base_adam": '`base="adam"`, `TwoPhase()`',
+    "base_muon": '`base="muon"`, `TwoPhase()`',
+    "base_sgd": '`base="sgd"`, `TwoPhase()`',
     "paper": "Algorithm 1 to the letter, from 0.01",
-}
-PEERS = {
     "adam": "Keras's default Adam",
     "adam_0.001": "Adam at 1e-3, warm-up and cosine decay",
     "adam_0.00316": "Adam at 3e-3, warm-up and cosine decay",
+    "muon_0.003": "Keras's Muon at 3e-3, warm-up and cosine decay",
+    "muon_0.01": "Keras's Muon at 1e-2, warm-up and cosine decay",
     "prodigy": "Prodigy",
     "prodigy_cosine": "Prodigy, cosine decay",
     "schedule_free": "Schedule-Free AdamW",
@@ -29,107 +32,163 @@ PEERS = {
     "mechanic": "Mechanic on Adam, cosine decay",
     "momo": "MoMo-Adam",
 }
-CHANGES = {
-    "hint_1e-7": "`learning_rate=1e-7`",
-    "hint_100": "`learning_rate=100`",
-    "loss_1e-6": "loss × 1e-6",
-    "loss_1e6": "loss × 1e6",
-    "loss_negative": "loss − 100",
+ABLATION = {
+    "fixed_share": "`RelativeMuon` alone, on `TwoPhase`'s schedule",
+    "two_phase": "`Adacomp(beta=5)`, `TwoPhase()`",
+    "beta_0.6": "`Adacomp(beta=0.6)`, `TwoPhase()`",
 }
-TUNING = [name for name, task in TASKS.items() if not task.held_out]
-HELD_OUT = [name for name, task in TASKS.items() if task.held_out]
-COLUMNS = ["13 tasks", "worst", "4 held out", "worst"]
+# Few methods have been run on the large job, so it stands only in the table of each task.
+GROUPS = {
+    "Suite (17)": list(TASKS),
+    "Jobs (6)": [name for name, job in JOBS.items() if not job.held_out and name != "large"],
+    "Held out (6)": [name for name, job in JOBS.items() if job.held_out],
+}
+SHARES = {"two_phase": 1, "half": 1 / 2, "third": 1 / 3}
+CHANCE, LEARNED = 0.95, 0.7  # errors over that of the best constant guess
 
 
 @functools.cache
-def _errors() -> dict[tuple[str, str], dict[int, float]]:
-    """By method and task, then by seed. A sweep's is that of its best run."""
-    errors: dict = defaultdict(dict)
+def _runs() -> dict[tuple[str, str], list[records.Record]]:
+    """By method and task."""
+    runs = defaultdict(list)
     for run in (*records.read("tasks"), *records.read("suite")):
-        names = [run["method"]]
+        runs[run["method"], run["task"]].append(run)
         if run["method"] == "adam_cosine":
-            names.append(f"adam_{run['rate']}")
-        for name in names:
-            seeds = errors[name, run["task"]]
-            seeds[run["seed"]] = min(run["error"] or math.inf, seeds.get(run["seed"], math.inf))
+            runs[f"adam_{run['rate']}", run["task"]].append(run)
+    return runs
+
+
+def _errors(method: str, task: str) -> dict[int, float]:
+    """By seed. A sweep's is that of its best run."""
+    errors: dict[int, float] = {}
+    for run in _runs()[method, task]:
+        errors[run["seed"]] = min(run["error"] or math.inf, errors.get(run["seed"], math.inf))
     return errors
 
 
-def score(method: str, task: str, against: str = "adam_cosine") -> float:
-    """The error over the reference's with the same seed, as a geometric mean over seeds."""
-    reference = _errors()[against, task]
-    return geometric_mean(
-        error / reference[seed] for seed, error in _errors()[method, task].items()
-    )
+def score(method: str, task: str) -> float:
+    """The error over the sweep's with the same seed, as a geometric mean over seeds."""
+    reference = _errors("adam_cosine", task)
+    ratios = [error / reference[seed] for seed, error in _errors(method, task).items()]
+    return geometric_mean(ratios) if ratios else math.nan
 
 
 def _shown(value: float) -> str:
-    return "diverged" if value > 1e3 else f"{value:.2f}" if value >= 2 else f"{value:.3f}"
+    return "–" if math.isnan(value) else "diverged" if value > 1e3 else f"{value:.2f}"
 
 
-def _summary(method: str, against: str = "adam_cosine") -> Iterable[str]:
-    for tasks in (TUNING, HELD_OUT):
-        scores = [score(method, task, against) for task in tasks]
-        yield from (_shown(geometric_mean(scores)), _shown(max(scores)))
+def _mean(method: str, tasks: Sequence[str], worst: bool) -> str:
+    scores = [score(method, task) for task in tasks]
+    if any(map(math.isnan, scores)):
+        return "–"
+    mean = geometric_mean(scores)
+    return f"{mean:.3f} ({_shown(max(scores))})" if worst else _shown(mean)
 
 
-def _overview(methods: Iterable[str]) -> str:
-    names = {**OURS, **PEERS}
-    return table(["One run of", *COLUMNS], ([names[m], *_summary(m)] for m in methods))
+def _overview(names: dict[str, str], worst: bool = True) -> str:
+    rows = ([name, *(_mean(m, g, worst) for g in GROUPS.values())] for m, name in names.items())
+    return table(["One run of", *GROUPS], (row for row in rows if set(row[1:]) != {"–"}))
 
 
 def headline() -> str:
-    peers = ["adam_0.00316", "prodigy_cosine", "mechanic", "momo", "schedule_free", "adam"]
-    return _overview(["recommended", "base_adam", *peers])
+    methods = ["alone", "two_phase", "half", "muon_0.01", "prodigy_cosine", "adam_0.00316", "adam"]
+    return _overview({method: NAMES[method] for method in methods}, worst=False)
 
 
 def overview() -> str:
-    return _overview([*OURS, *PEERS])
+    return _overview(NAMES)
 
 
-def against_sgd() -> str:
-    rows = ([OURS[method], *_summary(method, "sgd_cosine")] for method in ("base_sgd", "paper"))
-    return table(["One run of", *COLUMNS], rows)
+def ablation() -> str:
+    return _overview(ABLATION)
 
 
 def by_task() -> str:
     columns = {
-        "Muon base": ("recommended",),
-        "half": ("recommended_half",),
-        "Adam base": ("base_adam",),
-        "alone": ("base_adam_one_phase",),
-        "SGD base, against SGD": ("base_sgd", "sgd_cosine"),
-        "Adam 3e-3": ("adam_0.00316",),
-        "Prodigy, cosine": ("prodigy_cosine",),
-        "Mechanic": ("mechanic",),
-        "Schedule-Free": ("schedule_free",),
+        "Alone": "alone",
+        "`TwoPhase`": "two_phase",
+        "half": "half",
+        "a third": "third",
+        "Muon 1e-2": "muon_0.01",
+        "Prodigy, cosine": "prodigy_cosine",
+        "`Adam()`": "adam",
     }
     rows = (
         [
-            task + " (held out)" * (task in HELD_OUT),
-            f"{geometric_mean(_errors()['adam_cosine', task].values()):.4g}",
-            *(_shown(score(method, task, *against)) for method, *against in columns.values()),
+            name
+            + " (held out)" * (name in GROUPS["Held out (6)"])
+            + " (KerasHub)" * (name in PRETRAINED),
+            f"{geometric_mean(_errors('adam_cosine', name).values()):.4g}",
+            *(_shown(score(method, name)) for method in columns.values()),
         ]
-        for task in TASKS
+        for name in EVERY
     )
     return table(["Task", "Sweep's error", *columns], rows)
 
 
-def robustness() -> str:
+def _seconds(method: str, task: str, part: str = "training_seconds") -> Iterable[float]:
+    return (run[part] for run in _runs()[method, task] if part in run)
+
+
+def _share_needed(task: str) -> float:
+    """Of the steps, to equal the sweep: interpolated in logs, and held from a third to all."""
+    points = [(math.log(score(m, task)), math.log(share)) for m, share in SHARES.items()]
+    for (high, more), (low, fewer) in zip(points, points[1:], strict=False):
+        if low > 0:
+            return math.exp(more if high > 0 else more + (fewer - more) * high / (high - low))
+    return min(SHARES.values())
+
+
+def time_to_result() -> str:
     rows = []
-    for method, label in CHANGES.items():
-        ratios = [score(method, task, "base_sgd") for task in TASKS]
-        within = sum(ratio <= 1.03 for ratio in ratios)
-        shown = map(_shown, (geometric_mean(ratios), min(ratios), max(ratios)))
-        rows.append([label, *shown, f"{within} of {len(ratios)}"])
-    return table(["Change", "Mean", "Best task", "Worst task", "At most 3% worse"], rows)
+    for group, tasks in GROUPS.items():
+        shares = [_share_needed(task) for task in tasks]
+        # The least of the runs, as the machine is shared.
+        steps = [min(_seconds("alone", task)) / min(_seconds("adam", task)) for task in tasks]
+        compiling = [
+            geometric_mean(max(_seconds(method, task, "compile_seconds")) for task in tasks)
+            for method in ("alone", "adam")
+        ]
+        share, step = geometric_mean(shares), geometric_mean(steps)
+        reached = sum(score("two_phase", task) <= 1 for task in tasks)
+        cells = (f"{value:.2f}" for value in (share, step, share * step))
+        rows.append([group, reached, *cells, "{:.1f} and {:.1f}".format(*compiling)])
+    header = ["", "Tasks that reach the sweep", "Share of the steps", "A step over Adam's"]
+    return table([*header, "Time over one Adam run", "Compiling, s: ours and Adam's"], rows)
+
+
+def at_random() -> str:
+    names = {**NAMES, "default": NAMES["alone"], "base_adam": '`Adacomp(base="adam")`'}
+    adam = {run["seed"]: run["error"] or math.inf for run in select("ordinary", method="adam")}
+    rows = []
+    for method in ("default", "base_adam", "prodigy_cosine", "muon_0.01"):
+        runs = [
+            (r, math.inf if r["error"] is None else r["error"])
+            for r in select("ordinary", method=method)
+        ]
+        if not runs:
+            continue
+        healthy = [run for run, error in runs if error <= 1.05 * adam[run["seed"]]]
+        ruined = [
+            run
+            for run, error in runs
+            if error > 2 * adam[run["seed"]] or error > CHANCE and adam[run["seed"]] < LEARNED
+        ]
+        in_order = sum(drawn.draw(run["seed"]).order == "sorted" for run in ruined)
+        ratio = geometric_mean(min(max(e / adam[r["seed"]], 0.01), 100) for r, e in runs)
+        warned = sum(run["warned"] for run in healthy) / len(healthy)
+        cells = f"{ratio:.2f}", f"{len(healthy) / len(runs):.1%}", f"{len(ruined)} ({in_order})"
+        ours = method in ("default", "base_adam")
+        rows.append([names[method], len(runs), *cells, f"{warned:.1%}" if ours else "–"])
+    header = ["Method", "Jobs", "Error over Adam's", "Within 5% or better"]
+    return table([*header, "Ruined (of them, sorted)", "Good runs that warn"], rows)
 
 
 def faults() -> str:
-    names = {**OURS, **PEERS}
+    names = {**NAMES, "two_phase": ABLATION["two_phase"]}
     kinds = {"nan": "NaN rows", "outliers": "outliers", "jump": "rate jump", "all": "all three"}
     rows = []
-    for method in ("base_sgd", "base_adam", "adam", "prodigy"):
+    for method in ("two_phase", "base_adam", "adam", "prodigy"):
         runs = select("faults", method=method)
         clean = {(run["task"], run["seed"]): run["loss"] for run in runs if not run["fault"]}
         faulty = [run for run in runs if run["fault"]]
@@ -139,4 +198,4 @@ def faults() -> str:
     return table(["Method", "Runs", "Finite", "Within 10%", *kinds.values()], rows)
 
 
-TABLES = overview, against_sgd, by_task, robustness, faults
+TABLES = overview, by_task, time_to_result, ablation, at_random, faults

@@ -45,7 +45,7 @@ def migrated(groups: dict[str, list[np.ndarray]], step: Step) -> dict[str, list[
     )
     state, groups = State.of(np.array(state.vector(), vector.dtype)), dict(groups)
     if step.spare and "slots" in groups:
-        # The snapshot, which comes last, becomes the average, and is near enough to size the weights.
+        # The snapshot, which comes last, becomes the average, and stands in for the weights' size.
         size = step.spare.host_size(groups["slots"][-len(step.spare.weights) :])
         if old["stage"] == SETTLED and size:
             share, _ = pace.share(state.pace, clock, step.settings.batches, False)

@@ -7,12 +7,12 @@ import keras
 
 
 def apply_unchecked(optimizer: keras.Optimizer, grads: Sequence, variables: Sequence) -> None:
-    """Clip, decay and update. `apply` would check the variables and constrain them a second time."""
+    """Clip, decay and update. `apply` would check and constrain the variables a second time."""
     optimizer._backend_apply_gradients(grads, variables)
 
 
 def index_of(optimizer: keras.Optimizer, variable: Any) -> int:
-    """The variable's place among those that the optimizer was built for; a KeyError if it has none."""
+    """The variable's place among those that the optimizer was built for."""
     return optimizer._get_variable_index(variable)
 
 

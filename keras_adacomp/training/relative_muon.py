@@ -1,4 +1,4 @@
-"""The default base: Muon's and Adam's directions, in steps that are a share of each weight's size."""
+"""The default base: Muon's and Adam's directions, in steps of a share of each weight's size."""
 
 import math
 from collections.abc import Sequence
@@ -205,7 +205,7 @@ def _floor(variable: keras.Variable, role: kinds.Role, trained: bool) -> float:
 
 
 def _dithered(weight: Tensor, rounding: float) -> Tensor:
-    """So that steps below a 16-bit weight's spacing add up, on average, and are not rounded away."""
+    """So that steps below a 16-bit weight's spacing add up, and are not all rounded away."""
     spacing = rounding * 2 ** ops.floor(ops.log2(ops.abs(weight) + 1e-30))
     # The bits far below the spacing serve as random ones.
     return weight + spacing * (ops.mod(weight / spacing * 613, 1) - 0.5)

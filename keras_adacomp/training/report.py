@@ -93,7 +93,8 @@ class Report:
             return "No batch has been seen yet."
         stage = "warming up" if self.calibrating else "decaying" if self.phase == 2 else "adapting"
         lines = [
-            f"Over {self.batches:,} batches the loss went from {self.first_loss:.4g} to {self.loss:.4g}.",
+            f"Over {self.batches:,} batches the loss went from {self.first_loss:.4g} "
+            f"to {self.loss:.4g}.",
             f"The rate is {self.learning_rate:.2g}, and {stage}.",
         ]
         if self.trained_share is not None:
@@ -143,13 +144,13 @@ def _of_skips(now: Report, before: Report | None, calibrate: bool) -> str | None
         )
     if new("bad_batches"):
         return (
-            f"Adacomp skipped {new('skipped')} batch(es), as their loss or gradients were not finite "
-            "or were hundreds of times too large. Look for NaN, inf or huge values in the data."
+            f"Adacomp skipped {new('skipped')} batch(es), as their loss or gradients were not "
+            "finite or were hundreds of times too large. Look for bad rows in the data."
         )
     if new("rollbacks"):
         return (
-            f"The loss blew up, and Adacomp rolled back {new('rollbacks')} time(s) to the average of "
-            "the weights. The usual cause is a rate that was raised from outside."
+            f"The loss blew up, and Adacomp rolled back {new('rollbacks')} time(s) to the "
+            "average of the weights. The usual cause is a rate that was raised from outside."
         )
     return None
 
@@ -157,9 +158,9 @@ def _of_skips(now: Report, before: Report | None, calibrate: bool) -> str | None
 def _of_progress(now: Report, before: Report | None, calibrate: bool) -> str | None:
     if not calibrate and now.phase == 1 and now.learning_rate < COLLAPSED * now.mean_rate:
         return (
-            f"The rate has collapsed to {now.learning_rate:.2g}, so training has stalled. Equation 9 "
-            "halves it whenever the loss moves by less than `min_delta`. Use `calibrate=True`, or a "
-            "smaller `min_delta`."
+            f"The rate has collapsed to {now.learning_rate:.2g}, so training has stalled. "
+            "Equation 9 halves it whenever the loss moves by less than `min_delta`. Use "
+            "`calibrate=True`, or a smaller `min_delta`."
         )
     if now.batches < FAIR_RUN or now.trained_share is not None:
         return None

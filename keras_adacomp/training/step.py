@@ -235,7 +235,7 @@ class Step:
         self._store(average=average.limit_lag(self.host_state().average, updates))
 
     def show(self, shown: bool) -> None:
-        """Put the average in the model, or the newest weights back, unless the user has set others."""
+        """Put the average in the model, or the newest weights back, unless others have been set."""
         kept = self.host_state().average
         if (
             not self.spare

@@ -11,7 +11,7 @@ import numpy as np
 
 from .loss_area import LOSS_AREA
 
-# Names are compared in lower case and without underscores, as a class's and a function's then agree.
+# Names are compared in lower case and without underscores, so a class's equals its function's.
 _MAXIMIZED = """acc accuracy auc binaryaccuracy categoricalaccuracy precision recall
     sensitivityatspecificity sparsecategoricalaccuracy sparsetopkcategoricalaccuracy
     specificityatsensitivity topkcategoricalaccuracy truenegatives truepositives"""

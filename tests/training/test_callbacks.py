@@ -17,6 +17,7 @@ pytestmark = pytest.mark.backend
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
+@pytest.mark.floor
 def test_loggers_checkpoints_and_early_stopping(order, tmp_path, capsys):
     model, watch = problems.model(Adacomp(base="adam")), problems.Watch()
     others = [
@@ -119,6 +120,7 @@ def test_total_steps_span_several_fits():
     np.testing.assert_array_equal(problems.weights(parts), problems.weights(whole))
 
 
+@pytest.mark.floor
 def test_inside_a_search(tmp_path):
     def build(hp):
         return problems.model(Adacomp(), keras.layers.Dense(hp.Choice("units", [2, 4])))

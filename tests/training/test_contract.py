@@ -185,6 +185,7 @@ def test_ema_runs_on_across_the_switch():
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
+@pytest.mark.floor
 def test_precisions(policy):
     if policy == "float64" and BACKEND == "jax":
         pytest.skip("JAX needs a flag at start-up for float64")
@@ -323,6 +324,7 @@ def test_a_model_with_no_input_layer_trains():
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow's kernels")
 @pytest.mark.parametrize("base", [None, "adafactor"])
+@pytest.mark.floor
 def test_the_gpus_step_compiles_under_xla_and_touches_no_int32_variable(base, monkeypatch):
     tf = pytest.importorskip("tensorflow")
     monkeypatch.setattr(branching, "can_branch", lambda: False)

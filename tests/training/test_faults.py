@@ -68,6 +68,7 @@ class RunningMean(layers.Layer):
         return x + 0 * self.centre
 
 
+@pytest.mark.floor
 def test_nan_rows_spare_batch_norm_the_metrics_and_terminate_on_nan(either_way):
     x, y = problems.regression()
     x[[100, -1], 0] = np.nan

@@ -41,6 +41,7 @@ def test_losses_rates_and_weights_match_numpy(mode, switch):
 
 
 @pytest.mark.parametrize("schedule", reference.SCHEDULES)
+@pytest.mark.floor
 def test_schedules_start_from_the_mean_rate(schedule):
     first, last, rates, history = run(TwoPhase(0.6, schedule=schedule))
     _, expected_rates, expected = reference.algorithm_1(BATCHES, first, 0.03, 5, 24, schedule)

@@ -88,6 +88,7 @@ def test_a_trained_model_is_never_left_damaged(base):
         assert problems.unseen_loss(model) < 1.25 * before
 
 
+@pytest.mark.floor
 def test_a_new_head_learns_while_its_trained_body_stays_near():
     random = np.random.default_rng(0)
     model = problems.model(Adacomp(), layers.Dense(64), layers.Dense(64))
@@ -139,6 +140,7 @@ def test_find_learning_rate_gives_the_peak_that_adacomp_would_take():
     assert result.found_progress and result.losses.min() < result.losses[0] / 2
 
 
+@pytest.mark.floor
 def test_a_generator_that_runs_out_gives_the_answer_of_its_arrays():
     model, once = problems.model("sgd"), (batch for batch in problems.batches(epochs=1))
     expected = find_learning_rate(model, *problems.regression(), batch_size=16, shuffle=False)

@@ -46,6 +46,7 @@ def test_a_wide_kernel_is_turned_in_bands_and_zeros_stay_zeros():
 
 
 @pytest.mark.backend
+@pytest.mark.floor
 def test_steps_match_numpy():
     model = problems.model(RelativeMuon(0.02), layers.Dense(4))
     weights, random = model.get_weights(), np.random.default_rng(0)

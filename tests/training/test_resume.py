@@ -68,6 +68,7 @@ def test_a_fit_in_parts_goes_on_from_the_newest_weights(callback):
 
 
 @pytest.mark.skipif(problems.BACKEND != "tensorflow", reason="TensorFlow's own format")
+@pytest.mark.floor
 def test_a_tensorflow_checkpoint_holds_every_variable(tmp_path):
     tf = pytest.importorskip("tensorflow")
     models = saved, restored = resumed.new_model(), resumed.new_model()
@@ -95,6 +96,7 @@ def test_resume_under_loss_scaling(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.floor
 def test_files_of_format_1_open_whole(form, tmp_path):
     """`last_weights` is where the first release ended, before there was an average to show."""
     shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
@@ -139,7 +141,8 @@ SERVE = """
 import sys
 sys.modules["keras_adacomp"] = None
 import keras, numpy as np
-print(keras.saving.load_model(sys.argv[1], compile=False).predict(np.ones((1, 6)), verbose=0).item())
+model = keras.saving.load_model(sys.argv[1], compile=False)
+print(model.predict(np.ones((1, 6)), verbose=0).item())
 """
 
 

@@ -147,6 +147,7 @@ def test_a_project_that_cannot_be_read_says_why(tmp_path, harm, message):
         search(oracle(3), tmp_path)
 
 
+@pytest.mark.floor
 def test_a_project_in_format_1_opens_and_carries_on(tmp_path):
     """The fixture is what the first release wrote. It must never be regenerated."""
     report = search_report(FIXTURE)

@@ -38,6 +38,7 @@ class Script(keras.callbacks.Callback):
 
 
 @pytest.mark.backend
+@pytest.mark.floor
 def test_a_search_returns_distinct_trained_models_and_keeps_only_their_checkpoints(tmp_path):
     tuner = fit(ZoomingTuner(build, "val_loss", 10, seed=0, directory=tmp_path), batch_size=16)
     report, models = tuner.report(), tuner.get_best_models(10)

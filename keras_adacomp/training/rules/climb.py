@@ -20,7 +20,7 @@ class Climb(NamedTuple):
 
 
 def follow(climb: Climb, updates: Tensor, slope: Tensor, beta: float) -> Climb:
-    """Departure: Equation 9's Δ is the `slope` at which the loss still falls along the weights' path.
+    """Departure: Equation 9's Δ is the `slope` at which the loss falls along the weights' path.
 
     A difference of two losses would be mostly the batches' noise, and the fresh weights' gain.
     """

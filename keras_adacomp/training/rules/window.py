@@ -12,6 +12,7 @@ RESOLUTION = 1e-6  # of the loss: smaller differences are float32's rounding
 CLEAR_SPREADS = 5
 SWING_KEPT = 0.8  # by each window, so that it spans the last quarter of the run
 SWING_MARGIN = 1.5
+OPENING = 50  # updates
 
 
 class Window(NamedTuple):
@@ -26,7 +27,7 @@ class Window(NamedTuple):
     level: Tensor = 0.0  # the last closed window's mean
     spread: Tensor = 0.0  # the standard deviation of one update's loss
     swing: Tensor = 0.0  # how far single losses have lately been above the level
-    first: Tensor = 0.0  # the first loss on this data
+    first: Tensor = 0.0  # the loss at the start on this data
     best: Tensor = 0.0  # the lowest level since
 
 
@@ -79,6 +80,9 @@ def close(window: Window, flag: Tensor) -> tuple[Window, Tensor]:
     decrease = (window.level - level) * scalars.sqrt(count) / spread
     swing = scalars.maximum(window.swing * SWING_KEPT, window.highest + (window.level - level))
     best = scalars.minimum(window.best, level)
+    # With small batches the very first loss may be low by luck.
+    early = flag & (window.updates < OPENING) & (level > window.first)
+    window = changed(window, early, first=level)
     window = changed(window, flag, level=level, spread=spread, swing=swing, best=best)
     return _emptied(changed(window, flag, updates=window.updates + count), flag), decrease
 
