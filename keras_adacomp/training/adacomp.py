@@ -79,7 +79,9 @@ class Adacomp(keras.optimizers.Optimizer):
         )
         # For this package's callbacks, and may change.
         self.step = Step(self, delegate.serve(self, None), settings)
-        self._track_delegates()
+        keras_private.hide_from_checkpoints(self)
+        self._checkpointed = runtime.trackable()
+        self._checkpointed.scalars = super().variables[2:]
 
     @runtime.as_written
     def observe_loss(self, loss: Tensor) -> None:
@@ -141,9 +143,9 @@ class Adacomp(keras.optimizers.Optimizer):
         check_unused(self.step.base.optimizer, "base")
         super().build(list(variables))
         self.step.build(list(variables))
-        self._track_delegates()
         with runtime.eagerly():
             self._archive.deliver(self._groups(), self.step)
+        self._track()
 
     @runtime.as_written
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence | None = None) -> None:
@@ -243,7 +245,7 @@ class Adacomp(keras.optimizers.Optimizer):
                         v.numpy() for v in old.optimizer.variables
                     ]
                 self._archive.deliver(self._groups(), step)
-        self._track_delegates()
+                self._track()
         return before != step.settings or bool(old or step.successor)
 
     def pending_loss(self) -> Tensor | None:
@@ -262,10 +264,13 @@ class Adacomp(keras.optimizers.Optimizer):
                 "Compile with a new Adacomp for each model, and after freezing or unfreezing."
             )
 
-    def _track_delegates(self) -> None:
-        optimizers = (delegate.optimizer for delegate in self.step.delegates)
-        held = dict(zip(("base", "successor"), optimizers, strict=False))
-        self._checkpointed = runtime.trackable(own=super().variables[2:], **held)
+    def _track(self) -> None:
+        """Done last, as a checkpoint that was read earlier fills each part when it is attached."""
+        with runtime.eagerly():
+            self._checkpointed.slots = super().variables[4:]
+            for name, delegate in zip(("base", "successor"), self.step.delegates, strict=False):
+                setattr(self._checkpointed, name, delegate.optimizer)
+            self.step.find_climbers()
 
     def _groups(self) -> saving.Groups:
         own, step = super().variables, self.step

@@ -10,6 +10,7 @@ FIELDS = """rate scale unit relative age phase mean_rate mean_count switch_scale
     pending_total last_loss count length total jitter updates level spread stale stage growth
     start_rate first_loss best_loss knee misses progress chosen_rate calibration_steps accept alarm
     top peak strikes snapshot_strikes swapped safe_scale paused skipped streak rollbacks"""
+KEPT = ("rate", "scale", "phase", "mean_rate", "mean_count", "switch_scale")
 SETTLED = 2  # the stage after calibration
 
 
@@ -21,11 +22,11 @@ def migrated(groups: dict[str, list[np.ndarray]], step: Step) -> dict[str, list[
     level = last if old["stale"] else old["level"]
     state = State(
         pace.Pace(
-            *(old[name] for name in ("rate", "scale")),
-            old["relative"] if step.spare is None else 1.0,
-            updates,
-            *(old[name] for name in ("phase", "mean_rate", "mean_count", "switch_scale")),
-            *(old[name] for name in ("chosen_rate", "calibration_steps")),
+            relative=old["relative"] if step.spare is None else 1.0,
+            age=updates,
+            warm_rate=old["chosen_rate"],
+            warm_steps=old["calibration_steps"],
+            **{name: old[name] for name in KEPT},
         ),
         window.Window(
             last=last,

@@ -21,6 +21,13 @@ def moving_averages(optimizer: keras.Optimizer) -> list[keras.Variable | None]:
     return list(optimizer._model_variables_moving_average) if optimizer.use_ema else []
 
 
+def hide_from_checkpoints(optimizer: keras.Optimizer) -> None:
+    """`tf.train.Checkpoint` matches this list by position, which holds only within one format."""
+    variables = optimizer._variables
+    del optimizer._variables
+    object.__setattr__(optimizer, "_variables", variables)
+
+
 def is_purged(variable: keras.Variable) -> bool:
     """Whether JAX's `fit` holds this variable's value, for a step that has not given it back."""
     return variable._value is None

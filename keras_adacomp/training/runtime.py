@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -152,14 +153,9 @@ def add_slot(optimizer: keras.Optimizer, variable: Any, name: str) -> keras.Vari
     return optimizer.add_variable(variable.shape, dtype=widened(variable), name=name)
 
 
-def trackable(**children: Any) -> Any:
-    """A holder through which `tf.train.Checkpoint` finds these, and Keras's own saving does not."""
-    if NAME != "tensorflow":
-        return None
-    holder = tf.Module()
-    for name, child in children.items():
-        setattr(holder, name, child)
-    return holder
+def trackable() -> Any:
+    """A holder whose attributes `tf.train.Checkpoint` finds, and Keras's own saving does not."""
+    return tf.Module() if NAME == "tensorflow" else types.SimpleNamespace()
 
 
 def scope_of(model: keras.Model) -> contextlib.AbstractContextManager:

@@ -69,16 +69,30 @@ def test_a_fit_in_parts_goes_on_from_the_newest_weights(callback):
 
 @pytest.mark.skipif(problems.BACKEND != "tensorflow", reason="TensorFlow's own format")
 @pytest.mark.floor
-def test_a_tensorflow_checkpoint_holds_every_variable(tmp_path):
+@pytest.mark.parametrize("built", [True, False])
+def test_a_tensorflow_checkpoint_holds_every_variable(built, tmp_path):
     tf = pytest.importorskip("tensorflow")
     models = saved, restored = resumed.new_model(), resumed.new_model()
     problems.fit(saved, TwoPhase(optimizer="adam"), epochs=1)
-    restored.optimizer.build(restored.trainable_variables)
+    if built:
+        restored.optimizer.build(restored.trainable_variables)
     TwoPhase(optimizer="adam").set_model(restored)
     first, second = (tf.train.Checkpoint(model=m, optimizer=m.optimizer) for m in models)
     second.restore(first.save(tmp_path / "checkpoint"))
+    restored.optimizer.build(restored.trainable_variables)
     for pair in zip(saved.optimizer.variables, restored.optimizer.variables, strict=True):
         np.testing.assert_array_equal(*(variable.numpy() for variable in pair))
+
+
+@pytest.mark.skipif(problems.BACKEND != "tensorflow", reason="TensorFlow's own format")
+def test_a_tensorflow_checkpoint_of_format_1_gives_its_weights():
+    tf = pytest.importorskip("tensorflow")
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile(Adacomp(base="adam"), "mse")
+    model.optimizer.build(model.trainable_variables)
+    checkpoint = tf.train.Checkpoint(model=model, optimizer=model.optimizer)
+    checkpoint.read(str(FIXTURES / "tensorflow")).expect_partial()
+    np.testing.assert_allclose(problems.weights(model), [-0.313787, 0.148165, -0.001923], atol=1e-6)
 
 
 def test_resume_under_loss_scaling(tmp_path):

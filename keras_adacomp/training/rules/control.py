@@ -146,7 +146,8 @@ def advance(state: State, clock: Clock, seen: Signals, settings: Settings) -> tu
     if not settings.calibrate:
         return state._replace(pace=pace.settle(rates, rate)), updates
 
-    rates = pace.rescale(rates, pace.is_assigned(rates, seen.rate), seen.rate / rate)
+    assigned = pace.is_assigned(rates, seen.rate) & (clock.now > 0)
+    rates = pace.rescale(rates, assigned, seen.rate / rate)
     rates = pace.note_warmth(pace.settle(rates, rate), warm)
     # Weights from a rate that is on trial stay out of the average, which is the way back.
     trusted = scalars.select(guard.is_on_trial(state.guard, rates.scale), 0, updates)

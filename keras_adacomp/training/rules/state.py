@@ -27,7 +27,7 @@ class State(NamedTuple):
     @classmethod
     def of(cls, vector: Tensor) -> "State":
         values = iter(scalars.unstack(vector))
-        return cls(*(type(r)(*itertools.islice(values, len(r))) for r in cls()))
+        return cls._make(record._make(itertools.islice(values, len(record))) for record in cls())
 
     def vector(self) -> Tensor:
         return scalars.stack([value for record in self for value in record])
