@@ -44,15 +44,18 @@ class LossFeed(keras.callbacks.Callback):
                 f"{type(self).__name__} needs a Keras 3 model. Received: {type(model)}. Build it "
                 "with `import keras`, not tf_keras, and unset TF_USE_LEGACY_KERAS."
             )
-        _build_groups(self.model)
+        _build_optimizer(self.model)
         if not adacomps(self.model):
             raise ValueError(
                 f"{type(self).__name__} needs Adacomp as the model's optimizer. Received: "
                 f"{type(self.model.optimizer).__name__}. Compile with "
                 "`optimizer=Adacomp(base=your_optimizer)`."
             )
-        if isinstance(self.model.optimizer, Adacomp) and self.model.optimizer.built:
-            self.model.optimizer.check_model(self.model.trainable_variables)
+        trained = set(map(id, self.model.trainable_variables))
+        for optimizer in adacomps(self.model):
+            # Now, since a step that fails on JAX takes the model's values with it.
+            if optimizer.built and trained.isdisjoint(map(id, optimizer.step.weights)):
+                optimizer.check_model(self.model.trainable_variables)
         _wire(self.model)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
@@ -101,17 +104,20 @@ def _unscaled(model: keras.Model) -> Any:
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
-def _build_groups(model: keras.Model) -> None:
-    """A `MultiOptimizer` that was made from a function has no optimizers until it is built."""
-    if hasattr(_unscaled(model), "optimizers") and not model.optimizer.built:
-        if model.built:
+def _build_optimizer(model: keras.Model) -> None:
+    """TensorFlow would wait for the first step, which is too late to restore or to group."""
+    if not getattr(model, "optimizer", None) or model.optimizer.built:
+        return
+    grouped = hasattr(_unscaled(model), "optimizers")
+    if all(layer.built for layer in keras_private.all_layers(model)):
+        if grouped or any(o.report().batches for o in adacomps(model)):
             with runtime.scope_of(model):
                 model.optimizer.build(model.trainable_variables)
-        elif not adacomps(model):
-            raise ValueError(
-                "A MultiOptimizer's groups are not known until the model is built. Give the model "
-                "a `keras.Input`, or call it on a batch, before `fit`."
-            )
+    elif grouped and not adacomps(model):
+        raise ValueError(
+            "A MultiOptimizer's groups are not known until the model is built. Give the model "
+            "a `keras.Input`, or call it on a batch, before `fit`."
+        )
 
 
 def _end_epoch(model: keras.Model, logs: Logs) -> Logs:

@@ -80,6 +80,7 @@ def multi_worker():
         callbacks.on_epoch_begin(epoch)
         for batch in batches:
             step(batch)
+    model.optimizer.finalize_variable_values(model.trainable_variables)
     return summary(model)
 
 

@@ -206,7 +206,7 @@ def test_data_of_unknown_length():
     tf = pytest.importorskip("tensorflow")
     data = tf.data.Dataset.from_tensor_slices(problems.regression()).batch(BATCH)
     data = data.filter(lambda x, y: True)
-    model = problems.model(Adacomp(base="adam"))
+    model = problems.model(Adacomp(0.01, calibrate=False))
     with pytest.raises(ValueError, match="steps_per_epoch"):
         problems.fit(model, TwoPhase(0.5), data=(data,), batch_size=None, epochs=1)
     watch = problems.Watch()

@@ -16,12 +16,12 @@ SETTLING = 1 + np.exp(-np.arange(300) / 30) + NOISE[:300]
 PLAN = Clock(0, 0, 16, 200)
 
 
-def run(losses, settings=Settings(), clock=Clock(), raises=(), always_review=False):  # noqa: B008
+def run(losses, settings=Settings(), clock=Clock(), raises=(), always_review=False, replaced=0):  # noqa: B008
     """The state after each batch. `raises` maps a step to a factor on the rate."""
     state, states = State.of(np.array(State(pace.Pace(np.float64(0.1))).vector())), []
     for now, loss in enumerate(losses):
         rate = state.pace.rate * dict(raises).get(now, 1)
-        seen = Signals(*np.array([loss, rate, 0, 0, 0, -1, 0], "float64"))
+        seen = Signals(*np.array([loss, rate, replaced, 0, 0, -1, 0], "float64"))
         if always_review or not control.is_routine(state, seen, settings):
             state, _ = control.review(state, seen, settings)
         if control.does(state.guard.verdict, "update"):
@@ -90,6 +90,11 @@ def test_a_raised_rate_is_on_trial():
 def test_a_lasting_rise_renews_the_average_and_recurring_swings_do_not():
     assert run([*SETTLING, *2 + NOISE[:40]])[-1].average.count <= 40
     assert run(2 + np.sin(np.arange(2000) / 7) + NOISE)[-1].average.count > 1800
+
+
+def test_weights_that_are_set_at_every_step_do_not_restart_the_share():
+    last = run([*SETTLING, 2, 1e6, 1], replaced=1)[-1]
+    assert (last.pace.age, last.guard.skipped) == (302, 1)
 
 
 @pytest.mark.parametrize("seed", range(5))

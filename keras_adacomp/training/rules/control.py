@@ -88,7 +88,10 @@ def review(state: State, seen: Signals, settings: Settings) -> tuple[State, Move
     trial = guard.is_on_trial(state.guard, state.pace.scale)
     # A new `fit` or new weights are judged by their first batch. A later rise may be the rate's
     # own doing, so it renews only the average.
-    arrived = replaced | (state.average.this_fit == 0) & ~trial & (state.guard.streak == 0)
+    # Some layers and callbacks set weights at every step, which is no news.
+    arrived = replaced & (state.average.count > 1) | (state.average.this_fit == 0) & ~trial & (
+        state.guard.streak == 0
+    )
     fresh = arrived & window.is_above(losses, loss, LOST_TO_NEWS)
     drift = full & ~trial & window.is_above(losses, window.mean(losses), LOST_TO_NEWS)
     harm = trial & (window.is_above(losses, loss, LOST_TO_HARM) | scalars.isnan(loss))
