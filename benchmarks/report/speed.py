@@ -1,6 +1,5 @@
-"""Step time, compile time, memory, and waits for the GPU."""
+"""Step time, compile time and memory."""
 
-from benchmarks import records
 from benchmarks.tables import NOT_RUN, select, table
 
 CASES = {
@@ -12,7 +11,8 @@ CASES = {
 }
 
 
-def _steps(device: str) -> str:
+def cpu() -> str:
+    device = "cpu"
     cases = [case for case in CASES if select("speed", device=device, case=case)]
     rows = []
     for run in select("speed", device=device, case="default"):
@@ -22,14 +22,6 @@ def _steps(device: str) -> str:
         rows.append([run["backend"], run["model"], f"{run['base_ms']:.1f}", *cells])
     header = ["Backend", "Model", "Adam, ms", *map(CASES.get, cases)]
     return table(header, sorted(rows)) if rows else f"{NOT_RUN.capitalize()}."
-
-
-def cpu() -> str:
-    return _steps("cpu")
-
-
-def gpu() -> str:
-    return _steps("gpu")
 
 
 def start_up() -> str:
@@ -47,12 +39,4 @@ def start_up() -> str:
     return table(header, sorted(rows))
 
 
-def waits() -> str:
-    rows = [
-        [run["backend"], "Adacomp" if run["ours"] else "Adam", run["waits"]]
-        for run in records.read("host_sync")
-    ]
-    return table(["Backend", "Optimizer", "Waits"], rows) if rows else f"{NOT_RUN.capitalize()}."
-
-
-TABLES = cpu, gpu, start_up, waits
+TABLES = cpu, start_up

@@ -132,6 +132,7 @@ class Adacomp(keras.optimizers.Optimizer):
     @property
     def variables(self) -> list[keras.Variable]:
         """Our own variables, then the base's, then the successor's."""
+        self.step.catch_up()  # on JAX, the last call that we get before the first step is traced
         return [
             *super().variables,
             *(v for d in self.step.delegates for v in d.optimizer.variables),
@@ -188,10 +189,8 @@ class Adacomp(keras.optimizers.Optimizer):
         self._archive.save(self._groups(), store)
 
     def load_own_variables(self, store: Any) -> None:
-        # Keras builds a loaded model's optimizer before it loads the weights.
-        if self.step.spare and not self.step.host_clock().now:
-            self.step.inspect()
         self._archive.load(self._groups(), store, self.step)
+        self.step.after_load()
 
     def get_config(self) -> dict[str, Any]:
         step = self.step

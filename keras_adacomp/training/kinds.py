@@ -81,6 +81,11 @@ def trained(variables: Sequence, found: Sequence[Role]) -> list[bool]:
         blank.append(not value.any() or "lora" in variable.name)
     # One trained kernel in ten has no clear structure. Its bias or its neighbours then tell.
     kernels = [index for index, vector in enumerate(is_vector) if not vector]
+    # A lone bias may have been set to a class's odds, so it needs another sign beside it.
+    if len(kernels) > 1 and not any(
+        s and math.prod(v.shape) > 2 for v, s in zip(variables, signs, strict=True)
+    ):
+        return [False] * len(signs)
     result = signs.copy()
     for place, index in enumerate(kernels):
         after = index + 1 + (index + 2 < len(signs) and "recurrent" in variables[index + 1].name)

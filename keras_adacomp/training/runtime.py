@@ -34,6 +34,13 @@ def read(variable: Any) -> Tensor:
     return value if isinstance(value, jax.core.Tracer) else value.copy()
 
 
+def is_traced(variable: keras.Variable) -> bool:
+    """Whether a trace hides this variable's value, even under `eagerly`."""
+    if NAME == "torch":
+        return torch.compiler.is_compiling()
+    return NAME == "jax" and isinstance(variable.value, jax.core.Tracer)
+
+
 def host(variable: Any) -> np.ndarray:
     """A copy of a variable's value, in its widened type. Call it under `eagerly`."""
     if NAME == "tensorflow" and not variable.value.is_initialized():

@@ -25,6 +25,7 @@ class Archive:
 
     def __init__(self) -> None:
         self.waiting: dict[str, list[np.ndarray]] = {}
+        self._undo: list[tuple[keras.Variable, np.ndarray]] = []  # if the rest should not fit
         self._format = FORMAT  # of the values that are waiting
 
     def save(self, groups: Groups, store: Any) -> None:
@@ -62,8 +63,13 @@ class Archive:
         ready = [(groups[name], self.waiting.pop(name)) for name in groups if name in self.waiting]
         if any([v.shape for v in group] != [v.shape for v in values] for group, values in ready):
             self.waiting.clear()
+            while self._undo:
+                variable, value = self._undo.pop()
+                variable.assign(value)
             _warn_fresh("it is for another `base` or model (an old file may need base='sgd')")
             return
+        early = "base" in self.waiting
+        self._undo = [(v, np.array(v.numpy())) for group, _ in ready for v in group if early]
         for group, values in ready:
             for variable, value in zip(group, values, strict=True):
                 variable.assign(value)

@@ -13,7 +13,7 @@ from keras_adacomp.training.rules.scalars import Tensor
 SAMPLE = 128  # elements of each weight, which stand for it in every measurement
 MEAN_TO_RMS = 1.2  # between a uniform and a normal distribution's; the mean is the more robust
 # The compiler may round the sample otherwise than the weights that it stores.
-TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCE = {"float16": 1e-3, "bfloat16": 8e-3}
 USUAL_TOLERANCE = 1e-5
 
 
@@ -108,6 +108,8 @@ class Spare:
         for weight, copy in self.pairs:
             newest = runtime.host(weight)
             weight.assign(runtime.host(copy))
+            if weight.constraint:  # an average of unit vectors is not one
+                weight.assign(weight.constraint(weight))
             copy.assign(newest - runtime.host(weight))
 
     def resume(self) -> None:

@@ -31,6 +31,8 @@ class Step:
         self.spare: Spare | None = None
         self.dtype: str = owner.learning_rate.dtype
         self._climbers: list[keras.Variable] = []
+        self._inspected: float | None = None  # the mark of the weights that were looked at
+        self._begun = False
         with runtime.eagerly():
             rate = owner.learning_rate.numpy()
         first = State(pace.Pace(rate, relative=1.0 if settings.calibrate else rate))
@@ -43,6 +45,8 @@ class Step:
         return [self.base, self.successor] if self.successor else [self.base]
 
     def build(self, weights: list[keras.Variable]) -> None:
+        if self.settings.calibrate and not all(isinstance(w, keras.Variable) for w in weights):
+            raise TypeError("Adacomp trains only `keras.Variable`s. Make each weight one of those.")
         self.weights = weights
         for delegate in self.delegates:
             delegate.build(weights)
@@ -56,6 +60,8 @@ class Step:
 
     def run(self, loss: Tensor, grads: Sequence, variables: Sequence, apply: Callable) -> None:
         """One batch. `apply` is Keras's own, which comes back to `update_weights`."""
+        self.catch_up()
+        self._begun = True
         before = self.spare.sample() if self.spare else None
         measured = self._measure(loss, grads, variables, before)
         vector, counts, seen = branching.fetch(
@@ -203,9 +209,30 @@ class Step:
         else:
             flags = kinds.trained(self.weights, kinds.roles(self.weights))
         self.trained.assign(np.array(flags, "float32"))
+        self._inspected = self.spare and self.spare.host_mark()
         if kinds.is_batch_normalized(self.weights):
             self.limit_lag(average.NORMALIZED_LAG)
         self.find_climbers()
+
+    def catch_up(self) -> None:
+        """Look again at weights that were set after the build, as `evaluate` may have caused it."""
+        if self._begun or not self.spare or self._inspected is None:
+            return
+        needed = [self.clock, *self.spare.weights]
+        if any(keras_private.is_purged(v) or runtime.is_traced(v) for v in needed):
+            return
+        with runtime.eagerly():
+            self._begun = self.host_clock().now > 0
+            if not self._begun and self.spare.host_mark(self._inspected) is None:
+                self.inspect()
+
+    def after_load(self) -> None:
+        """A file from before any step holds nothing of the run that may have come between."""
+        if self.spare and not self.host_clock().now:
+            for delegate in self.delegates:
+                delegate.forget()
+            self.inspect()
+            self._begun = False  # some layers are loaded after their optimizer
 
     def find_climbers(self) -> None:
         """Choose the trained weights whose slope sets their share."""

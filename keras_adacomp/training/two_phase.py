@@ -80,6 +80,7 @@ class TwoPhase(LossFeed):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         self._has_mean = False
+        self._starts: dict[int, tuple[int, int]] = {}  # each optimizer's first epoch and step
         self._stride = self.model.steps_per_execution
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -97,6 +98,13 @@ class TwoPhase(LossFeed):
         if callable(self.optimizer) and not self._has_mean and left < self._stride:
             self._attach(lambda optimizer: optimizer.report().mean_rate or PLACEHOLDER_RATE)
             self._has_mean = left <= 0
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        super().on_train_end(logs)
+        # What is left of a run that stopped early must not govern the next `fit`.
+        for optimizer in adacomps(self.model):
+            if optimizer.calibrate and not self.total_steps:
+                optimizer.step.plan(Clock(*optimizer.step.host_clock()[:2]), restart=False)
 
     def _attach(self, mean_rate: Callable[[Adacomp], float]) -> None:
         model, changed = self.model, False
@@ -117,7 +125,10 @@ class TwoPhase(LossFeed):
         if switch_at is None and (self.optimizer is not None or not optimizer.calibrate):
             switch_at = PUBLISHED_SWITCH
         at_step = _is_count(switch_at)
-        if steps is None and epoch > 0 and now > origin:
+        first_epoch, first_step = self._starts.setdefault(id(optimizer), (epoch, now))
+        if steps is None and epoch > first_epoch and now > first_step:
+            steps = round((now - first_step) / (epoch - first_epoch))
+        elif steps is None and epoch > 0 and now > origin:  # a run that is resumed
             steps = round((now - origin) / epoch)
         if self.total_steps:
             total = self.total_steps

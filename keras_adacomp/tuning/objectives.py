@@ -18,12 +18,13 @@ _MAXIMIZED = """acc accuracy auc binaryaccuracy categoricalaccuracy precision re
 # KerasTuner minimizes these, and so did the searches that our first release stored.
 _MISTAKEN = """binaryiou concordancecorrelation cosinesimilarity f1score fbetascore iou meaniou
     onehotiou onehotmeaniou pearsoncorrelation precisionatrecall r2score recallatprecision"""
+# Not Dice or Tversky: Keras has them as losses, but users' metrics of those names are scores.
 _MINIMIZED = """bce binarycrossentropy binaryfocalcrossentropy categoricalcrossentropy
     categoricalfocalcrossentropy categoricalgeneralizedcrossentropy categoricalhinge ce circle
-    crossentropy ctc dice falsenegatives falsepositives hinge huber kld kldivergence logcosh
+    crossentropy ctc falsenegatives falsepositives hinge huber kld kldivergence logcosh
     logcosherror loss mae mape meanabsoluteerror meanabsolutepercentageerror meansquarederror
     meansquaredlogarithmicerror mse msle poisson rootmeansquarederror sparsecategoricalcrossentropy
-    sparsecategoricalfocalcrossentropy squaredhinge tversky"""
+    sparsecategoricalfocalcrossentropy squaredhinge"""
 DIRECTIONS = {
     **dict.fromkeys(f"{_MAXIMIZED} {_MISTAKEN}".split(), "max"),
     **dict.fromkeys([*_MINIMIZED.split(), LOSS_AREA.replace("_", "")], "min"),

@@ -112,6 +112,28 @@ def test_a_checkpoint_that_comes_first_has_the_average_without_validation(tmp_pa
     )
 
 
+def test_a_run_that_stopped_early_does_not_plan_the_next():
+    model, watch = problems.model(Adacomp()), problems.Watch()
+    stop = problems.Watch({119: lambda model: setattr(model, "stop_training", True)})
+    problems.fit(model, TwoPhase(), stop, epochs=4)
+    problems.fit(model, watch, epochs=1)
+    assert watch.rates[-1] > watch.rates[0] / 2
+
+
+def test_a_later_first_epoch_of_unknown_length_ends_its_decay():
+    data = pytest.importorskip("tensorflow").data.Dataset.from_tensor_slices(problems.regression())
+    data, watch = data.batch(problems.BATCH).filter(lambda x, y: True), problems.Watch()
+    options = {"data": (data,), "batch_size": None, "initial_epoch": 10, "epochs": 13}
+    problems.fit(problems.model(Adacomp()), TwoPhase(), watch, **options)
+    assert watch.rates[-1] < watch.rates[40] / 30
+
+
+def test_the_average_keeps_a_constraint():
+    unit = keras.layers.Dense(3, kernel_constraint=keras.constraints.UnitNorm())
+    problems.fit(problems.model(Adacomp(), unit), epochs=1)
+    np.testing.assert_allclose(np.linalg.norm(unit.kernel.numpy(), axis=0), 1, atol=1e-5)
+
+
 def test_total_steps_span_several_fits():
     whole, parts = problems.model(Adacomp()), problems.model(Adacomp())
     problems.fit(whole, TwoPhase(), epochs=4)

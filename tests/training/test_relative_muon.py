@@ -102,15 +102,27 @@ def test_no_initializer_looks_trained(name):
         assert not any(kinds.trained(variables, kinds.roles(variables)))
 
 
-def test_structure_or_a_moved_bias_looks_trained_even_in_a_file(tmp_path):
+def test_a_bias_that_is_set_to_the_odds_of_a_class_does_not():
+    model = problems.model("adam", layers.Dense(8))
+    model.weights[-1].assign([-4.0])
+    assert not any(kinds.trained(model.weights, kinds.roles(model.weights)))
+
+
+@pytest.mark.backend
+@pytest.mark.parametrize("from_a_file", [False, True])
+def test_structure_or_a_moved_bias_looks_trained_even_after_the_build(from_a_file, tmp_path):
     model = problems.model(Adacomp(), layers.Dense(40), layers.Dense(40))
+    model.optimizer.build(model.trainable_variables)
     weights, random = model.get_weights(), np.random.default_rng(0)
     weights[1] = random.normal(0, 0.01, 40)
     weights[2] += 0.15 * np.outer(*random.normal(size=(2, 40)))
     model.set_weights(weights)
-    model.save(tmp_path / "untouched.keras")
-    base = keras.saving.load_model(tmp_path / "untouched.keras").optimizer.step.base.optimizer
-    assert base.is_trained.numpy().tolist() == [1, 1, 1, 0, 0, 0]
+    if from_a_file:
+        model.save(tmp_path / "untouched.keras")
+        model = keras.saving.load_model(tmp_path / "untouched.keras")
+    problems.fit(model, epochs=1)
+    assert model.optimizer.step.base.optimizer.is_trained.numpy().tolist() == [1, 1, 1, 0, 0, 0]
+    assert model.optimizer.report().trained_share not in (None, pytest.approx(0.01))
 
 
 @pytest.mark.backend

@@ -142,6 +142,26 @@ def test_a_file_from_a_later_release_is_refused(tmp_path):
         resumed.new_model().load_weights(path)
 
 
+def test_first_weights_that_are_loaded_for_the_next_fold_give_the_same_run(tmp_path):
+    model, results = problems.model(Adacomp(), keras.layers.BatchNormalization()), []
+    model.save_weights(tmp_path / "first.weights.h5")
+    for _ in range(2):
+        problems.fit(model, epochs=2)
+        results.append(problems.weights(model))
+        model.load_weights(tmp_path / "first.weights.h5")
+    np.testing.assert_allclose(*results, atol=1e-6)
+
+
+def test_state_that_is_refused_at_the_build_leaves_nothing_behind(tmp_path):
+    saved, model = resumed.new_model("adam"), resumed.new_model()
+    problems.fit(saved, epochs=1)
+    saved.save_weights(tmp_path / "other.weights.h5")
+    model.load_weights(tmp_path / "other.weights.h5")
+    with pytest.warns(AdacompWarning, match="not loaded"):
+        model.optimizer.build(model.trainable_variables)
+    assert model.optimizer.report().batches == 0
+
+
 def test_state_of_another_shape_is_left_out_with_a_warning():
     model = problems.model(Adacomp(base="sgd"), keras.layers.Dense(3))
     model.optimizer.build(model.trainable_variables)

@@ -42,7 +42,7 @@ def test_the_direction_is_the_one_in_which_a_right_answer_beats_a_wrong_one(kind
         assert ZoomingOracle(logged, 1).objective.better_than(good, bad)
 
 
-@pytest.mark.parametrize("name", ["val_mean", "sum", "val_reward", ["loss", "negative_loss"]])
+@pytest.mark.parametrize("name", ["val_mean", "sum", "val_dice", ["loss", "negative_loss"]])
 def test_any_other_name_is_refused(name):
     with pytest.raises(ValueError, match="kt.Objective"):
         ZoomingOracle(name, 1)
