@@ -26,7 +26,6 @@ SETTINGS = {
     "two_phase": Setting({"beta": 5}),
     "half": Setting({"beta": 5}, share=1 / 2),
     "third": Setting({"beta": 5}, share=1 / 3),
-    "beta_0.6": Setting({"beta": 0.6}),
     "base_adam": Setting({"base": "adam"}),
     "base_muon": Setting({"base": "muon"}),
     "base_sgd": Setting({"base": "sgd"}),

@@ -35,7 +35,6 @@ NAMES = {
 ABLATION = {
     "fixed_share": "`RelativeMuon` alone, on `TwoPhase`'s schedule",
     "two_phase": "`Adacomp(beta=5)`, `TwoPhase()`",
-    "beta_0.6": "`Adacomp(beta=0.6)`, `TwoPhase()`",
 }
 # Few methods have been run on the large job, so it stands only in the table of each task.
 GROUPS = {
