@@ -1,4 +1,4 @@
-"""A KerasHub model trains with Adacomp. CI runs this where KerasHub has chosen the Keras."""
+"""A KerasHub model trains with Adacomp. CI runs this with a Keras that KerasHub accepts."""
 
 import keras
 import numpy as np

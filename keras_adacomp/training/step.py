@@ -209,7 +209,7 @@ class Step:
         else:
             flags = kinds.trained(self.weights, kinds.roles(self.weights))
         self.trained.assign(np.array(flags, "float32"))
-        self._inspected = self.spare and self.spare.host_mark()
+        self._inspected = self.spare.host_mark() if self.spare else None
         if kinds.is_batch_normalized(self.weights):
             self.limit_lag(average.NORMALIZED_LAG)
         self.find_climbers()

@@ -109,8 +109,10 @@ def test_resume_under_loss_scaling(tmp_path):
     np.testing.assert_array_equal(run(keras.callbacks.BackupAndRestore(tmp_path)), run())
 
 
-@pytest.mark.parametrize("form", FORMATS)
-@pytest.mark.floor
+# An older Keras cannot read the layers of a `.keras` file that a newer one wrote.
+@pytest.mark.parametrize(
+    "form", [pytest.param(f, marks=[] if f == "keras" else [pytest.mark.floor]) for f in FORMATS]
+)
 def test_files_of_format_1_open_whole(form, tmp_path):
     """`last_weights` is where the first release ended, before there was an average to show."""
     shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)

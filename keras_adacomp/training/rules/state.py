@@ -27,7 +27,7 @@ class State(NamedTuple):
     @classmethod
     def of(cls, vector: Tensor) -> "State":
         values = iter(scalars.unstack(vector))
-        return cls._make(record._make(itertools.islice(values, len(record))) for record in cls())
+        return cls._make(type(each)(*itertools.islice(values, len(each))) for each in cls())
 
     def vector(self) -> Tensor:
         return scalars.stack([value for record in self for value in record])
