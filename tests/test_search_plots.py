@@ -5,7 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from keras_adacomp.plots.search import plot_search, plot_search_progress
+from keras_adacomp.plots.search import plot_hyperparameters, plot_search, plot_search_progress
 from keras_adacomp.tuning import ZoomingOracle
 from tests.tuning.scripted import in_turn, search
 from tests.tuning.test_resume import FIXTURE
@@ -77,3 +77,15 @@ def test_a_search_with_no_number_to_plot_against_is_refused(tmp_path):
 
     with pytest.raises(ValueError, match="plot_search_progress"):
         plot_search(search(ZoomingOracle("val_loss", 2), tmp_path, score, score))
+
+
+def test_each_hyperparameter_has_a_panel_with_every_run(tmp_path):
+    def score(hp):
+        return len(hp.Choice("kind", ["$a^$", "bb"])) + hp.Float("width", 0, 0.1)
+
+    tuner = search(ZoomingOracle("val_loss", 6, seed=0), tmp_path, score, score)
+    kind, width = plot_hyperparameters(tuner).axes
+    assert [label.get_text() for label in kind.get_xticklabels()] == ["$a^$", "bb"]
+    assert list(drawn(width)["run"].get_xdata()) == [values["width"] for values in tuner.seen]
+    assert drawn(kind)["best"].get_offsets()[0, 0] == 1
+    assert plot_search(tuner).get_xlabel() == "width"

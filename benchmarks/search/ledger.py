@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.tasks import EPOCHS
-
 Values = dict[str, float]
 # Hears the epoch's number, from 0, and its error. Returns whether to stop.
 Listener = Callable[[int, float], bool]
@@ -22,14 +20,16 @@ class Range:
     low: float
     high: float
     log: bool = True
+    whole: bool = False
 
     def at(self, share: float) -> float:
-        if self.log:
-            return self.low * (self.high / self.low) ** share
-        return self.low + (self.high - self.low) * share
+        linear = self.low + (self.high - self.low) * share
+        value = self.low * (self.high / self.low) ** share if self.log else linear
+        return round(value) if self.whole else value
 
     def declare(self, hp: Any) -> float:
-        return hp.Float(self.name, self.low, self.high, sampling="log" if self.log else "linear")
+        kind = hp.Int if self.whole else hp.Float
+        return kind(self.name, self.low, self.high, sampling="log" if self.log else "linear")
 
 
 class Problem:
@@ -70,19 +70,29 @@ class Ledger:
         default_factory=lambda: (time.perf_counter(), time.process_time())
     )
 
-    def train(self, values: Values, listener: Listener | None = None, start: int = 0) -> float:
-        """Returns a run's best error. One resumed at epoch `start` pays only from there."""
+    def train(
+        self,
+        values: Values,
+        listener: Listener | None = None,
+        start: int = 0,
+        trial: int | None = None,
+    ) -> float:
+        """Returns a run's best error. One resumed at epoch `start` pays only from there.
+
+        `trial` is the number of the run that it goes on with, if the luck is to be the same.
+        """
         errors = []
 
         def hear(epoch: int, error: float) -> bool:
             if epoch < start:
+                errors.extend([] if trial is None else [error])
                 return False
             self.epochs += 1
             errors.append(error)
             return bool(listener and listener(epoch, error))
 
-        self.problem.train(values, self.trials, hear)
-        self.trials += 1
+        self.problem.train(values, self.trials if trial is None else trial, hear)
+        self.trials += trial is None or not start
         return min((error for error in errors if math.isfinite(error)), default=math.inf)
 
     def cost(self) -> dict[str, float]:
@@ -93,10 +103,10 @@ class Ledger:
             "cpu_seconds": time.process_time() - self.started[1],
         }
 
-    def answer(self, values: Values | None, epochs: int = EPOCHS) -> None:
+    def answer(self, values: Values | None, epochs: int | None = None) -> None:
         """Takes the searcher's best so far, and for how long it has trained that."""
         self.values = values
-        excess = self.problem.excess(values, epochs) if values else math.inf
+        excess = self.problem.excess(values, epochs or self.problem.epochs) if values else math.inf
         self.answers.append((self.epochs, excess))
         if self.hit is None and excess <= TOLERANCE:
             self.hit = self.cost()

@@ -19,6 +19,7 @@ from benchmarks.search.ledger import Ledger, Listener, Values
 from benchmarks.search.searchers import MANY, SEARCHERS, give_answer
 from benchmarks.tasks import EPOCHS, TASKS
 from keras_adacomp.tuning import ZoomingTuner
+from keras_adacomp.tuning.bandit_oracle import PAUSED_AT
 
 LIVE_TASKS = ["mlp", "housing", "wide"]
 # The quickest to a first hit in the replays of these tasks, without and with pruning.
@@ -68,9 +69,10 @@ def zooming_tuner(ledger: Ledger, seed: int) -> None:
             return problem.build(problem.ranges[0].declare(hp))
 
         def fit(self, hp: Any, model: keras.Model, callbacks: list, **_: Any) -> Any:
+            paused_at = hp.values.get(PAUSED_AT, 0)
             history = problem.fit(model, ledger.trials, callbacks)
-            ledger.trials += 1
-            ledger.epochs += len(history.epoch)
+            ledger.trials += not paused_at
+            ledger.epochs += len(history.epoch) - paused_at
             return history
 
     class Tuner(ZoomingTuner):

@@ -13,9 +13,13 @@ from ..tuning import SearchReport, search_report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from ..tuning.report import Effect
 
 # Scores spread over more than this factor go on a log scale, and over the second off the scale.
 LOG_SPREAD, MOST_SPREAD = 5, 100
+COLUMNS = 3
 MARKERS: dict[str, dict[str, Any]] = {
     "finished": {"label": "run", "marker": ".", "color": "0.25", "zorder": 4},
     "stopped": {"label": "stopped early", "marker": "x", "color": "0.55"},
@@ -35,14 +39,19 @@ def plot_search(search: Any, ax: Axes | None = None) -> Axes:
         ax: Where to draw; a new figure by default.
     """
     report = search_report(search)
-    name = report.rate_name
+    name = report.rate_name or next((n for n, e in report.effects.items() if e.ordered), None)
     if name is None:
         raise ValueError(
             "plot_search needs a numeric hyperparameter to plot against, but the search has none. "
-            "Use plot_search_progress."
+            "Use plot_hyperparameters or plot_search_progress."
         )
     ax = ax or plt.subplots(layout="constrained")[1]
-    ax.set(xlabel=name, xscale="log" if report.log_scale else "linear")
+    ax.set(
+        xlabel=name,
+        xscale="log"
+        if report.log_scale or (not report.rate_name and report.effects[name].log_scale)
+        else "linear",
+    )
     if report.good_range:
         ax.axvspan(*report.good_range, color="C2", alpha=0.2, label="as good as the best")
     # An arm's height is its mean, and the bar through it is the reach of its ball.
@@ -61,6 +70,57 @@ def plot_search(search: Any, ax: Axes | None = None) -> Axes:
         ax.scatter(*best, 200, marker="*", color="C2", zorder=3, label="best")
     _draw_runs(ax, report, [trial.values.get(name, math.nan) for trial in report.trials])
     return ax
+
+
+def plot_hyperparameters(search: Any) -> Figure:
+    """Draws score against each hyperparameter, most important first, with its good values shaded.
+
+    Args:
+        search: A tuner, an oracle, or the folder `directory/project_name` of a search.
+    """
+    report = search_report(search)
+    if not report.best or not report.effects:
+        raise ValueError(
+            "plot_hyperparameters needs a run that has finished. Search with a larger budget, or "
+            "use plot_search_progress."
+        )
+    columns = min(len(report.effects), COLUMNS)
+    rows = math.ceil(len(report.effects) / columns)
+    figure = plt.figure(figsize=(1.5 + 3 * columns, 0.6 + 2.6 * rows), layout="constrained")
+    legend = {}
+    for number, (name, effect) in enumerate(report.effects.items(), 1):
+        ax = figure.add_subplot(rows, columns, number, sharey=next(iter(figure.axes), None))
+        _draw_effect(ax, report, name, effect)
+        ax.set_ylabel(report.objective if number % columns == 1 % columns else "")
+        ax.get_legend().remove()
+        legend |= {label: each for each, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=2 * columns)
+    return figure
+
+
+def _draw_effect(ax: Axes, report: SearchReport, name: str, effect: Effect) -> None:
+    assert report.best
+    values = [trial.values.get(name) for trial in report.trials]
+    choices = sorted({*values, *effect.good} - {None})
+
+    def place(value: Any) -> float:
+        return math.nan if value is None else value if effect.ordered else choices.index(value)
+
+    spans = (
+        [effect.good] if effect.ordered else [(place(v) - 0.4, place(v) + 0.4) for v in effect.good]
+    )
+    for span in spans:
+        ax.axvspan(*span, color="C2", alpha=0.2, label="good values")
+    best = [place(report.best.values.get(name))], np.array([report.best.mean])
+    ax.scatter(*best, 200, marker="*", color="C2", zorder=3, label="best")
+    ax.set_xscale("log" if effect.log_scale else "linear")
+    if not effect.ordered:
+        ax.set_xticks(range(len(choices)), list(map(str, choices)), parse_math=False)
+        ax.set_xlim(-0.5, len(choices) - 0.5)
+    elif not effect.log_scale and isinstance(effect.good[0], int):
+        ax.locator_params("x", integer=True)
+    ax.set_xlabel(f"{name} (importance {effect.importance:.0%})", parse_math=False)
+    _draw_runs(ax, report, list(map(place, values)))
 
 
 def plot_search_progress(search: Any, ax: Axes | None = None, cost: str | None = None) -> Axes:

@@ -38,6 +38,11 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
+def start_at(model: keras.Model, epoch: int | None) -> None:
+    """From `on_train_begin`, overrule `initial_epoch`. It holds for later fits until it is None."""
+    model._initial_epoch = epoch
+
+
 def before_validation(model: keras.Model, edit: Callable[[dict], dict]) -> None:
     """Have `edit` called on this epoch's training logs, before validation or any callback."""
     usual = type(model)._get_metrics_result_or_logs

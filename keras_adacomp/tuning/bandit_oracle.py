@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import numbers
 import os
@@ -14,11 +15,17 @@ import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from . import objectives
-from .bandits.arms import Bandit, Pull, group_arms, rank_arms
-from .project import Run
-from .report import SearchReport, SearchWarning, build_report, range_warnings
+from .bandits.arms import Bandit, Point, Pull, group_arms, rank_arms
+from .doubts import range_warnings
+from .progress import Progress
+from .project import Project, Run
+from .report import SearchReport, SearchWarning, listed, shown
+from .reporting import build_report
 from .space import SearchSpace, describe
-from .stored_oracle import MISJUDGED, StoredOracle
+from .store import Store
+
+# These travel among a trial's values, the only way to and from a parallel worker.
+SEED, PAUSED_AT, UNUSED = "tuner/seed", "tuner/paused_at", "tuner/unused"
 
 
 def check_positive(name: str, value: Any, kind: type = numbers.Integral) -> None:
@@ -27,10 +34,12 @@ def check_positive(name: str, value: Any, kind: type = numbers.Integral) -> None
         raise ValueError(f"`{name}` must be a {noun} above 0, but is {value!r}. Pass one.")
 
 
-class BanditOracle(StoredOracle):
+class BanditOracle(kt.Oracle):
     """Turns trials into pulls and the bandit's choice into values.
 
     Nothing here raises while KerasTuner's lock is held, since that lock would never be released.
+    Two private methods are overridden for want of public ones: `_set_project_dir` is the only way
+    to learn the folder, and `_save_trial` the only way to write a trial atomically.
     """
 
     seed: int
@@ -48,7 +57,6 @@ class BanditOracle(StoredOracle):
         if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
             raise ValueError(f"`seed` must be None or a whole number from 0 up, but is {seed!r}.")
         super().__init__(
-            settings,
             objective=objectives.resolve(objective),
             max_trials=max_trials,
             max_consecutive_failed_trials=None,
@@ -59,10 +67,17 @@ class BanditOracle(StoredOracle):
                 f'The objective\'s direction must be "min" or "max", but is '
                 f"{self.objective.direction!r}."
             )
+        self._seed_is_given = seed is not None
         if seed is not None:
             self.seed = int(seed)  # KerasTuner takes 0 for no seed
         self.bandit = bandit
-        self.sign = 1 if self.objective.direction == "min" else -1
+        parts = getattr(self.objective, "objectives", [self.objective])
+        directions = sorted([each.name, each.direction] for each in parts)
+        self.store = Store({"objective": directions, **settings})
+        self.trials, self.runs, self.sign = self.store.trials, self.store.runs, self.store.sign
+        self.progress = Progress()
+        kt.Oracle.verbose.fset(self, 0)
+        self._project: Project | None = None
         self._failure_limit = max_consecutive_failed_trials
         self._failures = 0
         self.error: Exception | None = None
@@ -70,46 +85,89 @@ class BanditOracle(StoredOracle):
         self._started: dict[str, float] = {}
         self._clock = monotonic()
         self._warned: set[str] = set()
-        self._ended_pulls: dict[str, Pull] = {}
-        self._space = SearchSpace(self.hyperparameters.space)
+
+    @property
+    def verbose(self) -> int:
+        return self.progress.verbose
+
+    @verbose.setter
+    def verbose(self, value: Any) -> None:
+        self.progress.verbose = 1 if value == "auto" else value
+
+    def _set_project_dir(self, directory: Any, project_name: str) -> None:
+        super()._set_project_dir(directory, project_name)
+        self._project = Project(os.path.join(directory, project_name))
+        self._project.forget_tuner()
+
+    def open(self) -> Store:
+        """Reads the stored trials, once. It is not done sooner since `overwrite` comes later."""
+        store = self.store
+        if self._project and not store.is_open:
+            store.open(self._project)
+            if store.seed is not None and not self._seed_is_given:
+                self.seed = store.seed
+            self.requeue()
+            if self._project.folder.exists():
+                self._project.restore_tuner()
+        return store
+
+    def requeue(self) -> None:
+        """Gives KerasTuner the order of the trials, and those that are waiting to be run."""
+        ended = {name: run.order for name, run in self.runs.items() if run.order is not None}
+        taken = ended.keys() | {trial.trial_id for trial in self.ongoing_trials.values()}
+        state = {
+            "start_order": list(self.trials),
+            "end_order": sorted(ended, key=ended.__getitem__),
+            "retry_queue": [name for name in reversed(self.trials) if name not in taken],
+        }
+        self.set_state(self.get_state() | state)
+
+    def save(self) -> None:
+        self.open().seed = self.seed
+        self.store.save_header(self.hyperparameters.space)
+
+    def reload(self) -> None:
+        store = self.open()
+        self.hyperparameters.merge(store.undeclared(self.hyperparameters.space))
 
     @property
     def space(self) -> SearchSpace:
-        entries = [*self.hyperparameters.space, *self._undeclared()]
-        if len(entries) != len(self._space.entries):
-            self._space, self._ended_pulls = SearchSpace(entries), {}
-        return self._space
+        return self.open().space(self.hyperparameters.space)
 
     def pulls(self) -> list[Pull]:
-        """Returns one pull for each trial, in the order in which they started."""
-        self.open()
-        space = self.space
-        return [self._ended_pulls.get(name) or self._pull(name, space) for name in self.start_order]
-
-    def _pull(self, trial_id: str, space: SearchSpace) -> Pull:
-        run = self.runs[trial_id]
-        point = space.encode(run.values)
-        if run.order is None:
-            return Pull(point, budget=run.budget)
-        sound = run.outcome in ("finished", "stopped")
-        loss = self.sign * self.trials[trial_id].score if sound else math.inf
-        curve = tuple(self.sign * value for value in run.curve)
-        self._ended_pulls[trial_id] = Pull(point, loss, run.budget, run.outcome == "stopped", curve)
-        return self._ended_pulls[trial_id]
+        return self.store.pulls(self.space)
 
     def update_space(self, hyperparameters: kt.HyperParameters) -> None:
         SearchSpace(hyperparameters.space)  # raises on a bad range
+        self.open().check_ranges(hyperparameters.space)
         super().update_space(hyperparameters)
 
     def create_trial(self, tuner_id: str) -> Trial:
         if self._unchecked is None:
-            self._unchecked = self.settle_space()
-            self._clock = monotonic()
-            self._warn(range_warnings(self.space))
+            self._settle_space()
+        self._check_owner()
         trial = self._start_trial(tuner_id)
         if trial.status == TrialStatus.STOPPED:
             self._conclude()
         return trial
+
+    def _settle_space(self) -> None:
+        """Joins the declared space to the stored one, of which some may only be seen in a trial."""
+        declared = self.hyperparameters.space
+        self.open().check_ranges(declared)
+        self.store.check_names(declared)
+        self._unchecked = self.store.undeclared(declared)
+        self.hyperparameters.merge(self._unchecked)
+        self.save()  # before any trial, which is of no use without it
+        self._clock = monotonic()
+        self._warn(range_warnings(self.space))
+
+    def _check_owner(self) -> None:
+        try:
+            if self._project:
+                self._project.check_owner()
+        except RuntimeError as error:
+            self.error = error
 
     @kt.synchronized
     def _start_trial(self, tuner_id: str) -> Trial:
@@ -117,12 +175,16 @@ class BanditOracle(StoredOracle):
         if self.error:
             self.tuner_ids.discard(tuner_id)
             return Trial(self.get_space(), "stopped", TrialStatus.STOPPED)
+        if tuner_id not in self.ongoing_trials:
+            self.prepare()
         trial = super().create_trial(tuner_id)
         if trial.status == TrialStatus.RUNNING:
             # A rerun starts clean: a tuner reports nothing for a trial that has its objective.
             trial.metrics.metrics.clear()
-            old = self.runs[trial.trial_id]
-            run = self.runs[trial.trial_id] = Run(old.values, old.budget, old.seed, old.scout)
+            run = self.runs[trial.trial_id]
+            run.outcome = "running"
+            run.rewind(run.paused_at)
+            run.planned_epochs *= bool(run.paused_at)
             self._started[trial.trial_id] = monotonic()
             values = {**trial.hyperparameters.values, **run.values}
             # Left out, an unchecked hyperparameter is declared anew, with today's range.
@@ -133,10 +195,13 @@ class BanditOracle(StoredOracle):
                 ]
                 trial.hyperparameters = kt.HyperParameters()
                 trial.hyperparameters.merge(known)
-            orders = {"tuner/epochs": run.budget, "tuner/seed": run.seed}
+            orders = {"tuner/epochs": run.budget, SEED: run.seed, PAUSED_AT: run.paused_at or None}
             orders = {name: value for name, value in orders.items() if value is not None}
             trial.hyperparameters.values = {**values, **orders}
         return trial
+
+    def prepare(self) -> None:
+        """A chance to queue an old trial before a new one is asked for."""
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         run = self.plan_run()
@@ -153,17 +218,17 @@ class BanditOracle(StoredOracle):
                 return Run(space.decode(()))
             self.error = nothing_to_search()
             return None
-        choice = self.bandit.ask(
-            pulls, space.domain, np.random.default_rng([self.seed, len(pulls)])
-        )
-        if choice is None:
-            return None
-        values = space.decode(choice.point)
-        for trial_id, pull in zip(self.start_order, pulls, strict=True):
-            if pull.point == choice.point:  # a replay gets the very same values
-                values.update(self.runs[trial_id].values)
-                break
-        return Run(values, choice.budget)
+        choice = self.bandit.ask(pulls, space.domain, self.random())
+        return Run(self.values_at(choice.point), choice.budget) if choice else None
+
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, len(self.runs)])
+
+    def values_at(self, point: Point) -> dict[str, Any]:
+        """A replay gets the very same values."""
+        pairs = zip(self.runs.values(), self.pulls(), strict=True)
+        earlier = next((run.values for run, pull in pairs if pull.point == point), {})
+        return self.space.decode(point) | earlier
 
     def score_trial(self, trial: Trial) -> None:
         """Gives a diverged trial the worst score, where KerasTuner would count a failure."""
@@ -178,16 +243,23 @@ class BanditOracle(StoredOracle):
 
     def end_trial(self, trial: Trial) -> None:
         try:
-            SearchSpace(trial.hyperparameters.space)
-            self.check_ranges(trial.hyperparameters.space)
-            if not self.allow_new_entries:
-                self.update_space(trial.hyperparameters)
+            self.check_trial(trial)
         except (ValueError, RuntimeError) as error:
             self.error = error
             self._abandon(trial)
         else:
             self._record(trial)
+            self.show_progress(trial.trial_id)
         self._raise_error()
+
+    def check_trial(self, trial: Trial) -> None:
+        """Raises if a trial shows that this is not the search that is stored."""
+        if self._project:
+            self._project.check_owner()
+        SearchSpace(trial.hyperparameters.space)
+        self.store.check_ranges(trial.hyperparameters.space)
+        if not self.allow_new_entries:
+            self.update_space(trial.hyperparameters)
 
     @kt.synchronized
     def _abandon(self, trial: Trial) -> None:
@@ -201,24 +273,41 @@ class BanditOracle(StoredOracle):
         run, values = self.runs[trial.trial_id], trial.hyperparameters.values
         if run.order is not None:
             return
-        values.pop("tuner/seed", None)
+        values.pop(SEED, None), values.pop(PAUSED_AT, None)
+        run.unused = json.loads(values.pop(UNUSED, "[]"))
         run.values = {name: value for name, value in values.items() if name != "tuner/epochs"}
-        run.seconds = monotonic() - self._started[trial.trial_id]
+        run.seconds += monotonic() - self._started[trial.trial_id]
         declared = {describe(hp)[0] for hp in trial.hyperparameters.space}
         self._unchecked = [hp for hp in self._unchecked or [] if describe(hp)[0] not in declared]
         self.tick()
         self.update_space(trial.hyperparameters)
         self.save()  # a late hyperparameter is stored before the trial that has it
         super().end_trial(trial)
+        self.after_trial(run)
 
-    def before_saving(self, trial: Trial) -> None:
-        """Closes the run of a trial that has just ended, so that one write stores both."""
-        run = self.runs[trial.trial_id]
-        if run.order is not None or self.end_order[-1:] != [trial.trial_id]:
-            return
-        run.order = len(self.end_order) - 1
+    def after_trial(self, run: Run) -> None:
+        """Called with the lock held, once a trial's end is stored."""
+
+    def _save_trial(self, trial: Trial) -> None:
+        run, values = self.runs[trial.trial_id], trial.hyperparameters.values
+        if run.order is None and self.end_order[-1:] == [trial.trial_id]:
+            self._close(trial, run)
+        # KerasTuner has just dropped or redrawn any value whose name is used in two scopes.
+        values.update(run.values)
+        if run.outcome == "finished":
+            trial.hyperparameters.values = {k: v for k, v in values.items() if k not in run.unused}
+        if run.order is not None or not run.epochs:  # a restart needs it as it began
+            self.store.save_trial(trial.trial_id)
+
+    def _close(self, trial: Trial, run: Run) -> None:
+        """Ends the run of a trial that has just ended, so that one write stores both."""
+        run.order = 1 + max(
+            (r.order for r in self.runs.values() if r.order is not None), default=-1
+        )
         if trial.status != TrialStatus.COMPLETED:
             run.outcome = "failed"
+        if run.outcome != "stopped":
+            run.paused_at = 0
         self._failures = self._failures + 1 if run.outcome == "failed" else 0
         if self._failures == self._failure_limit:
             self.error = self._failure(f"{self._failures} trials in a row")
@@ -233,14 +322,20 @@ class BanditOracle(StoredOracle):
     def _conclude(self) -> None:
         if self.ongoing_trials:
             return
+        self.progress.close()
         if not self.error and self.runs and all(r.outcome == "failed" for r in self.runs.values()):
             self.error = self._failure("Every trial")
         self._raise_error()
-        self._warn([str(self.error)] if self.error else self.report().warnings)
+        report = self.report()
+        if self.verbose and report.best:
+            best = report.best
+            print(f"Best {report.objective}: {shown(best.mean)}, at {listed(best.values)}")
+        self._warn([str(self.error)] if self.error else report.warnings)
 
     def _raise_error(self) -> None:
         # On a chief, raising would kill one worker and leave the rest waiting. They are stopped.
         if self.error and "KERASTUNER_ORACLE_IP" not in os.environ:
+            self.progress.close()
             error, self.error, self._failures = self.error, None, 0
             raise error
 
@@ -251,33 +346,41 @@ class BanditOracle(StoredOracle):
                 warnings.warn(message, SearchWarning, stacklevel=2)
 
     def tick(self) -> None:
-        """Brings `seconds`, the time searched by this and earlier processes, up to date."""
+        """Brings the time searched, by this and earlier processes, up to date."""
         now = monotonic()
-        self.seconds += now - self._clock
+        self.store.seconds += now - self._clock
         self._clock = now
 
-    def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
-        """Returns the best run of each of the best arms by mean.
+    def spending(self) -> tuple[float, str, float | None]:
+        """The share of the budget that is spent, the same in words, and the seconds left."""
+        ended, most = len(self.end_order), self.max_trials or math.inf
+        left = (most - ended) * self.store.seconds / ended if ended else None
+        return ended / most, f"{ended}/{most} trials", left
 
-        An arm that ever diverged, or that never ran to the end, is left out.
-        """
-        pulls = self.pulls()
-        best = []
-        for arm in rank_arms(group_arms(pulls))[:num_trials]:
-            position = next(
-                i for i in arm.pulls if pulls[i].loss == min(arm.losses) and not pulls[i].stopped
-            )
-            best.append(self.trials[self.start_order[position]])
-        return best
+    def show_progress(self, trial_id: str) -> None:
+        if not self.verbose:
+            return
+        run, pulls = self.runs[trial_id], self.pulls()
+        news = f"trial {int(trial_id) + 1} "
+        if run.order is None:
+            news += f"at epoch {run.epochs}/{run.planned_epochs}"
+        else:
+            news += "paused" if run.paused_at else run.outcome
+            news += f" at epoch {run.epochs}" if run.outcome == "stopped" else ""
+        best = [arm.mean for arm in rank_arms(group_arms(pulls))[:1]]
+        early = [pull.score for pull in pulls if pull.has_result]
+        if best or early:
+            score = shown(self.sign * min(best or early)) + ("" if best else " (unfinished)")
+            news = f"best {self.objective.name} {score} | {news}"
+        self.progress.show(*self.spending(), news)
+
+    def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
+        """Returns the best run of each of the best arms. An arm that ever diverged is left out."""
+        return self.store.best_trials(self.space)[:num_trials]
 
     def report(self) -> SearchReport:
         """Returns the answer so far: one row for each arm, the good range, and any warnings."""
-        pulls = self.pulls()
-        runs = {trial_id: self.runs[trial_id] for trial_id in self.start_order}
-        report = build_report(self.objective, self.space, self.bandit, pulls, runs)
-        if any(trial.trial_id in self.misjudged for trial in self.get_best_trials()):
-            report.warnings.append(MISJUDGED)
-        return report
+        return build_report(self.store, self.space)
 
 
 def nothing_to_search() -> ValueError:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import keras_tuner as kt
-
 from .bandit_oracle import BanditOracle
-from .oracles import BLiEOracle, ZoomingOracle
-from .project import Project
 from .report import SearchReport
-from .stored_oracle import meant
+from .reporting import build_report
+from .store import Store
 
 
 def search_report(search: Any) -> SearchReport:
@@ -22,7 +19,8 @@ def search_report(search: Any) -> SearchReport:
             which is only read.
     """
     if isinstance(search, str | os.PathLike):
-        return _open(Project(search)).report()
+        store = Store.read(search)
+        return build_report(store, store.space())
     oracle = getattr(search, "oracle", search)
     if isinstance(oracle, BanditOracle):
         return oracle.report()
@@ -32,23 +30,3 @@ def search_report(search: Any) -> SearchReport:
         "Expected a tuner, a ZoomingOracle, a BLiEOracle or a project's folder, but got "
         f"{type(search).__name__}."
     )
-
-
-def _open(project: Project) -> BanditOracle:
-    header = project.read_header()
-    if header is None:
-        raise FileNotFoundError(
-            f"{project.folder} holds no search. Pass the folder `directory/project_name`, the one "
-            "with oracle.json."
-        )
-    settings = dict(header["settings"])
-    del settings["objective"]
-    objectives = [kt.Objective(*pair) for pair in meant(header)]
-    objective = objectives if len(objectives) > 1 else objectives[0]
-    oracle: BanditOracle
-    if settings["variant"] == "blie":
-        oracle = BLiEOracle(objective, 1, 2**62, settings["alpha"], settings["beta"])
-    else:
-        oracle = ZoomingOracle(objective, 1, **settings)
-    oracle.project = project
-    return oracle

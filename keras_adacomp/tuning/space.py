@@ -12,7 +12,9 @@ from keras_tuner.engine.hyperparameters import Boolean, Choice, Fixed, Int
 
 from .bandits.arms import Domain, Point
 
-RATE_NAME = re.compile(r"learn(ing)?[_ -]?rate|(^|[/_])(lr|eta)($|_)|(^|/)rate$", re.IGNORECASE)
+RATE_NAME = re.compile(r"learn(ing)?[_ -]?rate|(^|[/_])(lr|eta)($|_)", re.IGNORECASE)
+# A dropout rate or a window's step goes by these names too, but not on a log scale.
+LOG_RATE_NAME = re.compile(r"(^|/)(rate|step[_ -]?size)$", re.IGNORECASE)
 
 
 class ListedAxis:
@@ -118,13 +120,15 @@ class SearchSpace:
         )
 
     def _find_rate(self) -> Axis | None:
-        """The axis named like a learning rate; failing that, the widest on a log scale."""
-
-        def likeness(axis: Axis) -> tuple[bool, float]:
-            return is_rate(axis), axis.high / axis.low if axis.logarithmic else 0
-
-        rate = max((axis for axis in self.axes if axis.ordered), key=likeness, default=None)
-        if rate and is_rate(rate) and rate.low < 0 and rate.high > 0:
+        """The widest axis that is named like a learning rate, or a lone one that looks like it."""
+        rates = [
+            axis
+            for axis in self.axes
+            if axis.ordered
+            and (is_rate(axis) or (len(self.axes) == 1 and axis.logarithmic and axis.low < 1))
+        ]
+        rate = max(rates, key=lambda a: a.high / a.low if a.logarithmic else 0, default=None)
+        if rate and rate.low < 0 and rate.high > 0:
             raise ValueError(
                 f"A learning rate cannot be negative, but {rate.hp.name!r} runs from {rate.low} to "
                 f'{rate.high}. Use hp.Float({rate.hp.name!r}, 1e-5, 1, sampling="log"), or rename '
@@ -169,7 +173,8 @@ class SearchSpace:
 
 
 def is_rate(axis: Axis) -> bool:
-    return RATE_NAME.search(axis.hp.name) is not None
+    name = axis.hp.name
+    return bool(RATE_NAME.search(name) or (axis.logarithmic and LOG_RATE_NAME.search(name)))
 
 
 def describe(hp: Any) -> tuple[str, str]:

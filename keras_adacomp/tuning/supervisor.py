@@ -1,32 +1,35 @@
-"""The oracle behind `ZoomingTuner`: it hears every epoch, stops runs, and keeps the budget.
+"""The oracle behind `ZoomingTuner`: it hears every epoch, pauses runs, and keeps the budget.
 
 Workers reach an oracle only through KerasTuner's fixed calls, so an epoch arrives as an
-`update_trial` with the keys below, and the order to stop goes back as the trial's status.
+`update_trial` with the keys below, and the order to stop or pause goes back as the trial's status.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import numbers
+import itertools
+import math
 from typing import Any
 
 import keras_tuner as kt
 import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
+from .allowance import Allowance
 from .bandit_oracle import BanditOracle, check_positive
-from .bandits import stopping
+from .bandits import planner, stopping
 from .bandits.adaptive import AdaptiveZooming
+from .bandits.arms import Pull
 from .oracles import zooming
 from .project import Run
 
-PLANNED_EPOCHS = "tuner/planned_epochs"
+PLANNED_EPOCHS = "tuner/planned_epochs"  # in all of the trial's calls of `fit` so far
+EPOCH = "tuner/epoch"  # counted through those calls; absent as a call begins
 OBJECTIVE = "tuner/objective"
 TRAINING_LOSS = "tuner/training_loss"
-
-SCOUTS = 4
-SCOUT_SHARE = 0.1  # of a run
-LEAST_EPOCHS_TO_SCOUT = 4
+NEW_MODEL = "tuner/new_model"
+PAUSABLE = "tuner/pausable"
+ENDING = "tuner/ending"  # this call of `fit` ends anyway
+STOP, PAUSE = TrialStatus.STOPPED, TrialStatus.IDLE
 
 
 class Supervisor(BanditOracle):
@@ -37,129 +40,198 @@ class Supervisor(BanditOracle):
         max_total_epochs: int | None = None,
         max_minutes: float | None = None,
         stop_early: bool = True,
+        keep_stopped: int = 16,
         variant: str = "adaptive",
         radius_scale: float | None = None,
         **kwargs: Any,
     ) -> None:
-        if max_trials is None and max_total_epochs is None and max_minutes is None:
-            raise ValueError(
-                "A search needs a budget. Pass `max_trials`, `max_total_epochs` or `max_minutes`."
-            )
-        for name, limit, kind in (
-            ("max_trials", max_trials, numbers.Integral),
-            ("max_total_epochs", max_total_epochs, numbers.Integral),
-            ("max_minutes", max_minutes, numbers.Real),
-        ):
-            if limit is not None:
-                check_positive(name, limit, kind)
+        check_positive("keep_stopped", keep_stopped)
         super().__init__(*zooming(variant, radius_scale), objective, max_trials, **kwargs)
-        self.max_total_epochs, self.max_minutes = max_total_epochs, max_minutes
+        self.allowance = Allowance(self.store, max_trials, max_total_epochs, max_minutes)
         # The published algorithm has no use for half a run.
-        self.stop_early = stop_early and variant == "adaptive"
-        self.epochs_per_trial = 1
+        self.stop_early, self.keep_stopped = stop_early and variant == "adaptive", keep_stopped
+        self._order: planner.Order | None = None
+        self._on_disk: dict[str, tuple[bool, int]] = {}  # the weights that each trial was left with
+        self._earlier: list[Run] | None = None  # the whole runs of earlier processes
 
-    def expect_epochs(self, epochs: int) -> None:
-        if self.max_total_epochs and epochs > self.max_total_epochs:
-            raise ValueError(
-                f"`max_total_epochs` is the budget of the whole search, but {self.max_total_epochs}"
-                f" is less than one trial's {epochs} epochs. Raise it to several times that."
-            )
-        self.epochs_per_trial = epochs
+    def _plan(self, pulls: list[Pull]) -> planner.Order | None:
+        assert isinstance(self.bandit, AdaptiveZooming)
+        budget = self.allowance.left()
+        return planner.plan(self.bandit, pulls, self.space.domain, budget, self.random())
 
-    def _epochs_left(self) -> float:
-        """Counts each run in progress at its full length, so that workers cannot overspend."""
-        taken = sum(
-            (run.planned_epochs or self.epochs_per_trial) if run.order is None else run.epochs
-            for run in self.runs.values()
-        )
-        return (self.max_total_epochs or np.inf) - taken
-
-    def _time_used(self) -> float:
-        return self.seconds / (60 * self.max_minutes) if self.max_minutes else 0.0
-
-    def _has_answer(self) -> bool:
-        return any(run.outcome == "finished" for run in self.runs.values())
+    def prepare(self) -> None:
+        runs = list(self.runs.values())
+        if self._earlier is None:
+            self._earlier = [run for run in runs if run.outcome == "finished"]
+        waiting = sum(run.order is None for run in runs) > len(self.ongoing_trials)
+        planned = self.stop_early and self.space.axes and not waiting
+        self._order = self._plan(self.pulls()) if planned else None
+        if self._order and self._order.resumes is not None:
+            trial_id = list(self.runs)[self._order.resumes]
+            self.runs[trial_id].order, self.runs[trial_id].outcome = None, "running"
+            self.store.save_trial(trial_id)
+            self.requeue()
 
     def plan_run(self) -> Run | None:
-        only_scouted = all(run.scout and run.outcome != "finished" for run in self.runs.values())
-        if self._epochs_left() < self.epochs_per_trial:
-            return None
-        if self._time_used() >= 1 and not only_scouted:
-            return None
-        scouting = self.stop_early and only_scouted and self._can_scout()
-        if isinstance(self.bandit, AdaptiveZooming):
-            self.bandit = dataclasses.replace(self.bandit, scouting=scouting)
-        run = super().plan_run()
-        if run is None:
-            return None
-        earlier = [other for other in self.runs.values() if other.values == run.values]
-        run.scout = scouting and not earlier
-        # The n-th runs of all arms share a seed, so that luck favours none of them.
-        replays = sum(other.outcome != "stopped" for other in earlier)
-        run.seed = int(np.random.default_rng([self.seed, replays]).integers(2**31 - 1))
+        if self.stop_early and self.space.axes:
+            run = self._order and Run(self.values_at(self._order.point), scout=self._order.scout)
+        else:
+            run = super().plan_run() if self.allowance.left().allows_a_run else None
+        if run:
+            # The n-th runs of all arms share a seed, so that luck favours none of them.
+            replays = sum(
+                r.values == run.values and r.outcome != "stopped" for r in self.runs.values()
+            )
+            run.seed = int(np.random.default_rng([self.seed, replays]).integers(2**31 - 1))
         return run
-
-    def _can_scout(self) -> bool:
-        """Scouts take at most half of the budget, and always leave enough for a whole run."""
-        count = len(self.runs) + 1
-        return (
-            count <= SCOUTS * self.space.domain.dimensions
-            and count <= (self.max_trials or np.inf) / 2
-            and self._epochs_left() >= 2 * self.epochs_per_trial
-            and self._time_used() < 0.25
-        )
 
     def update_trial(self, trial_id: str, metrics: Any, step: int = 0) -> Trial:
         if PLANNED_EPOCHS not in metrics:
-            return super().update_trial(trial_id, metrics, step)
-        stop = self._hear_epoch(self.runs[trial_id], metrics)
-        status = TrialStatus.STOPPED if stop else TrialStatus.RUNNING
-        return Trial(kt.HyperParameters(), trial_id, status)
+            self._check_owner()
+            return (
+                self.trials[trial_id]
+                if self.error
+                else super().update_trial(trial_id, metrics, step)
+            )
+        return Trial(kt.HyperParameters(), trial_id, self._hear(trial_id, metrics))
 
     @kt.synchronized
-    def _hear_epoch(self, run: Run, metrics: Any) -> bool:
+    def _hear(self, trial_id: str, metrics: Any) -> str:
         self.tick()
-        run.epochs += 1
-        run.planned_epochs = self.epochs_per_trial = int(metrics[PLANNED_EPOCHS])
-        for key, curve in (OBJECTIVE, run.curve), (TRAINING_LOSS, run.training_losses):
-            if key in metrics:
-                curve.append(float(metrics[key]))
-        losses = [self.sign * value for value in run.curve]
-        if not np.isfinite(losses).all() or stopping.exploded(run.training_losses or losses):
+        run = self.runs[trial_id]
+        run.planned_epochs = max(run.planned_epochs, int(metrics[PLANNED_EPOCHS]))
+        if run.outcome != "running":
+            return STOP
+        if EPOCH not in metrics:
+            if metrics.get(NEW_MODEL) and self._behind_after_folds(run):
+                run.outcome, run.paused_at = "stopped", 0
+                return STOP
+            run.folds += [len(run.curve)] if metrics.get(NEW_MODEL) else []
+            return TrialStatus.RUNNING
+        self._note_epoch(run, metrics)
+        if self.progress.live:
+            self.show_progress(trial_id)
+        if stopping.exploded(run.fold_curves(self.sign)[-1] or run.training_losses[-run.epochs :]):
             run.outcome = "diverged"
-        elif (run.outcome == "running" and run.epochs < run.planned_epochs) and (
-            self._over_budget() or (OBJECTIVE in metrics and self._seen_enough(run, losses))
+            return STOP
+        if run.epochs >= metrics[PLANNED_EPOCHS] or metrics.get(ENDING):
+            return TrialStatus.RUNNING
+        pausable = bool(metrics.get(PAUSABLE) and self.stop_early and OBJECTIVE in metrics)
+        judged = self.stop_early and OBJECTIVE in metrics and not run.folds
+        if not (self.allowance.is_spent() or (judged and self._seen_enough(trial_id, pausable))):
+            return TrialStatus.RUNNING
+        run.outcome, run.paused_at = "stopped", run.epochs if pausable else 0
+        return PAUSE if pausable else STOP
+
+    def _note_epoch(self, run: Run, metrics: Any) -> None:
+        epoch = int(metrics[EPOCH])
+        if epoch <= run.epochs:  # it could not go on from its pause, and has started over
+            run.rewind(epoch - 1)
+        run.epochs = epoch
+        for key, curve in (OBJECTIVE, run.curve), (TRAINING_LOSS, run.training_losses):
+            if key in metrics:  # an epoch that was not validated takes the next result
+                curve += [float(metrics[key])] * (epoch - len(curve))
+
+    def _is_replay(self, run: Run) -> bool:
+        """Cutting an arm's second run short would bias its mean, or stop it for the same reason."""
+        others = (r for r in self.runs.values() if r is not run and r.values == run.values)
+        return any(other.given_up or other.outcome != "stopped" for other in others)
+
+    def _seen_enough(self, trial_id: str, pausable: bool) -> bool:
+        run, position = self.runs[trial_id], list(self.runs).index(trial_id)
+        length = self.allowance.first_fit(run)
+        if run.scout and not run.paused_at:
+            return run.epochs >= planner.scout_epochs(length)
+        if run.given_up or self._is_replay(run):
+            return False
+        pulls, now = self.pulls(), self.store.pull(trial_id, self.space)
+        steady = [p for p, r in zip(pulls, self.runs.values(), strict=True) if not _relapsed(r)]
+        if stopping.hopeless(now.curve, steady):
+            run.given_up = True
+            return True
+        if not (pausable and planner.is_rung(run.epochs, length, self.space.domain)):
+            return False
+        # Would we choose this run, if it were paused now?
+        run.outcome, run.paused_at, before = "stopped", run.epochs, run.paused_at
+        pulls[position] = self.store.pull(trial_id, self.space)
+        order = self._plan(pulls)
+        run.outcome, run.paused_at = "running", before
+        return order is not None and order.resumes not in (None, position)
+
+    def _fold_means(self, run: Run) -> list[float]:
+        """The mean score over the first fold, the first two, and so on."""
+        totals = itertools.accumulate(min(c) for c in run.fold_curves(self.sign) if c)
+        return [total / count for count, total in enumerate(totals, 1)]
+
+    def _behind_after_folds(self, run: Run) -> bool:
+        if not self.stop_early or run.given_up or self._is_replay(run):
+            return False
+        whole = [self._fold_means(r) for r in self.runs.values() if r.outcome == "finished"]
+        run.given_up = stopping.behind(self._fold_means(run), [means for means in whole if means])
+        return run.given_up
+
+    def check_trial(self, trial: Trial) -> None:
+        """Also sees a change in epochs that `HyperModel.fit` sets, unless they are searched."""
+        super().check_trial(trial)
+        run, earlier = self.runs[trial.trial_id], self._earlier or []
+        lengths = {other.planned_epochs for other in earlier}
+        points = np.array([self.space.encode(other.values) for other in earlier])
+        constant = len(earlier) > 2 and len(lengths) == 1 and np.ptp(points, axis=0).all()
+        if (
+            constant
+            and run.epochs
+            and run.planned_epochs not in lengths
+            and trial.status == TrialStatus.COMPLETED
+            and min(lengths)
         ):
-            run.outcome = "stopped"
-        return run.outcome != "running"
-
-    def _over_budget(self) -> bool:
-        spent = sum(run.epochs for run in self.runs.values()) + len(self.ongoing_trials) - 1
-        out_of_time = self._time_used() >= 1 and self._has_answer()
-        return out_of_time or spent >= (self.max_total_epochs or np.inf)
-
-    def _seen_enough(self, run: Run, losses: list[float]) -> bool:
-        if run.scout and run.planned_epochs >= LEAST_EPOCHS_TO_SCOUT:
-            return run.epochs >= SCOUT_SHARE * run.planned_epochs
-        # Cutting an arm's second run short would bias its mean, or stop it for the same reason.
-        tried = [r for r in self.runs.values() if r.values == run.values and not r.scout]
-        return self.stop_early and len(tried) < 2 and stopping.hopeless(losses, self.pulls())
+            raise self.store.changed(f"epochs were {min(lengths)} and are now {run.planned_epochs}")
 
     def score_trial(self, trial: Trial) -> None:
+        """A stopped trial's own result may include calls of `fit` that were skipped."""
         run = self.runs[trial.trial_id]
-        if run.outcome == "running" and stopping.blew_up(run.training_losses):
-            run.outcome = "diverged"
-        super().score_trial(trial)
+        if run.outcome != "stopped" or not run.curve:
+            return super().score_trial(trial)
+        trial.score = self.sign * self._fold_means(run)[-1]
+        trial.best_step = int(np.argmin(run.fold_curves(self.sign)[0] or [0]))
 
-    def end_trial(self, trial: Trial) -> None:
-        super().end_trial(trial)
-        self._drop_checkpoints(self.runs[trial.trial_id].values)
+    def after_trial(self, run: Run) -> None:
+        if run.outcome == "finished":
+            self._drop_blown_up()
+        self._drop_weights()
 
-    @kt.synchronized
-    def _drop_checkpoints(self, values: dict[str, Any]) -> None:
-        """Of one arm's checkpoints, keeps only the one that `get_best_models` may load."""
-        needed = {trial.trial_id for trial in self.get_best_trials(len(self.trials))}
-        for trial_id, run in self.runs.items():
-            unneeded = run.values == values and run.order is not None and trial_id not in needed
-            if self.project and unneeded:
-                (self.project.trial_folder(trial_id) / "checkpoint.weights.h5").unlink(True)
+    def _drop_blown_up(self) -> None:
+        """Judges earlier runs again, since it takes a run that ended well to show them up."""
+        endings = {
+            name: self.sign * (run.curve or run.training_losses)[-1]
+            for name, run in self.runs.items()
+            if run.outcome == "finished" and run.training_losses
+        }
+        for name, ending in endings.items():
+            run = self.runs[name]
+            if _relapsed(run) and stopping.far_behind(ending, min(endings.values())):
+                run.outcome, self.trials[name].score = "diverged", self.sign * math.inf
+                self.store.save_trial(name)
+
+    def _drop_weights(self) -> None:
+        """Keeps the best run of each finished arm, and the stopped runs most likely to win."""
+        ended = {name: run for name, run in self.runs.items() if run.order is not None}
+        best = [trial.trial_id for trial in self.get_best_trials(len(self.runs))]
+        names = list(self.runs)
+        likely = [names[i] for i in planner.most_likely(self.pulls()) if names[i] in best]
+        kept = {name for name in best if ended[name].outcome == "finished"}
+        kept.update(likely[: self.keep_stopped])
+        for name, run in ended.items():
+            if run.paused_at and name not in kept:
+                run.paused_at = 0
+                self.store.save_trial(name)
+            state = name in kept, run.paused_at
+            if self.store.project and self._on_disk.get(name) != state:
+                self.store.project.prune(name, *state)
+                self._on_disk[name] = state
+
+    def spending(self) -> tuple[float, str, float | None]:
+        return self.allowance.spending()
+
+
+def _relapsed(run: Run) -> bool:
+    return stopping.relapsed(run.training_losses[max(run.folds, default=0) :])

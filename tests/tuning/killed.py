@@ -11,19 +11,20 @@ import signal
 import sys
 from pathlib import Path
 
-from keras_adacomp.tuning import ZoomingOracle
+from keras_adacomp.tuning.supervisor import Supervisor
 
 from .scripted import rate_bowl, search
 
-TRIALS = 3
+TRIALS = 2
 
 
 def score(hp):
-    return rate_bowl(hp) + hp.Float("late", 0, 1)
+    final = rate_bowl(hp) + hp.Float("late", 0, 1)
+    return [final + 0.5**epoch for epoch in range(4)]
 
 
 def run(folder):
-    return search(ZoomingOracle("val_loss", TRIALS, seed=0), folder, score)
+    return search(Supervisor("val_loss", TRIALS, seed=0), folder, score)
 
 
 def die_after(operations):

@@ -6,7 +6,13 @@ import warnings
 import keras_tuner as kt
 
 from keras_adacomp.tuning import SearchWarning
-from keras_adacomp.tuning.supervisor import OBJECTIVE, PLANNED_EPOCHS, TRAINING_LOSS
+from keras_adacomp.tuning.supervisor import (
+    EPOCH,
+    OBJECTIVE,
+    PAUSABLE,
+    PLANNED_EPOCHS,
+    TRAINING_LOSS,
+)
 
 
 def rate(hp):
@@ -26,7 +32,7 @@ class ScriptedTuner(kt.Tuner):
 
     def __init__(self, oracle, folder, score, declare=rate, **options):
         oracle.verbose = 0
-        self.score, self.seen = score, []
+        self.score, self.seen, self.epochs = score, [], 0
         super().__init__(oracle, declare, directory=folder, project_name="search", **options)
 
     def run_trial(self, trial):
@@ -34,9 +40,11 @@ class ScriptedTuner(kt.Tuner):
         result = self.score(trial.hyperparameters)
         if not isinstance(result, list):
             return result
-        for epoch, loss in enumerate(result):
-            report = {PLANNED_EPOCHS: len(result), OBJECTIVE: loss, TRAINING_LOSS: loss}
-            if self.oracle.update_trial(trial.trial_id, report).status == "STOPPED":
+        for epoch in range(self.seen[-1].get("tuner/paused_at", 0), len(result)):
+            self.epochs += 1
+            report = {PLANNED_EPOCHS: len(result), EPOCH: epoch + 1, PAUSABLE: 1}
+            report |= {OBJECTIVE: result[epoch], TRAINING_LOSS: result[epoch]}
+            if self.oracle.update_trial(trial.trial_id, report).status != "RUNNING":
                 return min(result[: epoch + 1])
         return min(result)
 

@@ -6,6 +6,8 @@ from benchmarks.tables import fill
 class Countdown(Problem):
     """The error is the value, plus what is left of ten epochs."""
 
+    epochs = 10
+
     def train(self, values, trial, listener):
         any(listener(epoch, values["x"] + 9 - epoch) for epoch in range(10))
 

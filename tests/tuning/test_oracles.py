@@ -145,7 +145,7 @@ def test_verbose_output_copes_with_no_results(make, tmp_path, capsys):
     tuner = ScriptedTuner(make("val_loss", 2), tmp_path, in_turn(math.nan, 0.25))
     tuner.oracle.verbose = 1
     tuner.search()
-    assert "So Far: 0.25" in capsys.readouterr().out
+    assert "best val_loss 0.25" in capsys.readouterr().out
 
 
 def test_the_best_is_the_best_arm_by_mean_listed_once(tmp_path):

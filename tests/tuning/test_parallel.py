@@ -72,11 +72,11 @@ def test_workers_share_early_stops_and_a_budget_in_epochs(start, tmp_path):
     assert cluster.exit_codes() == [0, 0, 0]
     report = search_report(tmp_path / "search")
     assert len(cluster.trials_started()) == 2
-    assert sum(cluster.trials_started()) == len(report.trials)
+    assert sum(cluster.trials_started()) > len(report.trials)  # some went on from a pause
     assert 0 <= node.TOTAL_EPOCHS - sum(trial.epochs for trial in report.trials) < node.EPOCHS
     assert {"stopped", "finished"} <= {trial.outcome for trial in report.trials}
     kept = list(tmp_path.glob("search/*/*.h5"))
-    assert len(kept) == sum(arm.mean is not None and not arm.diverged for arm in report.arms)
+    assert len(kept) == sum(not arm.diverged for arm in report.arms)
 
 
 def test_a_bug_stops_every_process_and_the_chief_raises(start, tmp_path):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from keras_adacomp.tuning import ZoomingOracle, search_report
+from keras_adacomp.tuning.bandits import noise
+from keras_adacomp.tuning.bandits.arms import Arm, rank_arms
 
 from .scripted import bowl, rate, rate_bowl, search
 
@@ -91,3 +93,37 @@ def test_what_is_not_a_search_is_refused(tmp_path):
         search_report(tmp_path)
     with pytest.raises(TypeError, match="Expected a tuner"):
         search_report(3)
+
+
+@pytest.mark.parametrize("deviation", [0.01, 0.15])
+def test_the_interval_holds_another_run_of_a_lucky_winner(deviation):
+    random, inside, widths = np.random.default_rng(0), [], []
+    for _ in range(200):
+        truth = 1 + deviation * random.exponential(1, 8)
+        arms = [
+            Arm((n,), None, losses=[t * random.lognormal(0, deviation)])
+            for n, t in enumerate(truth)
+        ]
+        for _ in range(2):
+            leader = rank_arms(arms)[0]
+            leader.losses.append(truth[leader.point] * random.lognormal(0, deviation))
+        low, high = noise.estimate(rank_arms(arms)).interval
+        inside.append(low < truth[rank_arms(arms)[0].point] * random.lognormal(0, deviation) < high)
+        widths.append((high - low) / deviation)
+    assert np.mean(inside) > 0.8 and np.median(widths) < 8
+
+
+def test_effects_tell_what_matters_and_where_it_is_good(tmp_path):
+    def score(hp):
+        hp.Float("idle", 0.1, 1)
+        kind = hp.Choice("kind", ["a", "b"])
+        return (1 + 6 * (hp.Float("width", 0, 1) - 0.3) ** 2) * {"a": 1.3, "b": 1}[kind]
+
+    report = report_of(tmp_path, score, score, trials=25)
+    assert list(report.effects) == ["width", "kind", "idle"] and report.rate_name is None
+    low, high = report.effects["width"].good
+    assert 0.05 <= low < 0.3 < high <= 0.55 and report.effects["kind"].good == ("b",)
+    assert report.effects["idle"].importance < 0.03
+    assert not any(
+        "edge" in warning for warning in report.warnings
+    )  # wherever the best `idle` lies

@@ -28,16 +28,18 @@ def results(tuner):
 def test_a_kill_at_any_file_operation_loses_and_repeats_no_trial(tmp_path):
     command = [sys.executable, "-m", killed.__name__, tmp_path / "killed"]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=300)
-    expected = results(killed.run(tmp_path / "whole"))
+    whole = killed.run(tmp_path / "whole")
+    assert any("tuner/paused_at" in values for values in whole.seen)
     folders = list((tmp_path / "killed").iterdir())
     assert len(folders) > 10 * killed.TRIALS
     for folder in folders:
         stored = [json.loads(path.read_text()) for path in folder.glob("*/*/trial.json")]
-        done = sum(trial["status"] == "COMPLETED" for trial in stored)
+        runs = [trial["keras_adacomp"] for trial in stored]
+        done = sum(run["paused_at" if run["order"] is None else "epochs"] for run in runs)
         tuner = killed.run(folder)
-        assert len(tuner.seen) == killed.TRIALS - done
-        assert results(tuner) == expected
-        assert tuner.oracle.end_order == ["0", "1", "2"]
+        assert tuner.epochs == whole.epochs - done
+        assert results(tuner) == results(whole)
+        assert tuner.oracle.end_order == whole.oracle.end_order
 
 
 @pytest.mark.parametrize("content", ["", "{}", None])
@@ -135,7 +137,7 @@ def test_another_tuners_project_is_refused(tmp_path):
         (lambda folder: shutil.rmtree(folder / "trial_0"), "Trial 0 is missing"),
         (lambda folder: (folder / "trial_1" / "trial.json").write_text("{"), "damaged"),
         (
-            lambda folder: (folder / "oracle.json").write_text('{"keras_adacomp": {"format": 2}}'),
+            lambda folder: (folder / "oracle.json").write_text('{"keras_adacomp": {"format": 3}}'),
             "Upgrade",
         ),
     ],

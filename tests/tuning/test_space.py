@@ -68,7 +68,7 @@ def test_inactive_values_do_not_multiply_the_points():
     ]
 
 
-def test_the_rate_is_found_by_name_and_otherwise_by_width():
+def test_the_rate_is_found_by_name_or_as_the_only_axis():
     def declare(name):
         return lambda hp: [
             hp.Float("dropout_rate", 0, 0.5),
@@ -77,7 +77,10 @@ def test_the_rate_is_found_by_name_and_otherwise_by_width():
         ]
 
     assert space_of(declare("lr")).rate.hp.name == "lr"
-    assert space_of(declare("other")).rate.hp.name == "decay"
+    assert space_of(declare("other")).rate is None
+    assert space_of(lambda hp: hp.Float("alpha", 1e-3, 1, sampling="log")).rate.hp.name == "alpha"
+    assert space_of(lambda hp: hp.Int("num_layers", 1, 12, sampling="log")).rate is None
+    assert space_of(lambda hp: hp.Float("rate", 0, 0.5)).rate is None
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from keras_adacomp.tuning.bandits.arms import Pull
 from keras_adacomp.tuning.bandits.heights import final_heights
 from keras_adacomp.tuning.supervisor import Supervisor
 
-from .scripted import best_values, bowl, in_turn, rate_bowl, search
+from .scripted import ScriptedTuner, best_values, bowl, in_turn, rate, rate_bowl, search
 
 LEADER = (0.8, 0.6, 0.5, 0.45, 0.42, 0.4, 0.38, 0.34, 0.31, 0.3)
 
@@ -44,10 +44,11 @@ def test_reaches_two_percent_for_the_price_of_three_runs(tmp_path):
 
 
 def test_scouts_come_first_and_look_around(tmp_path):
-    oracle = search(Supervisor("val_loss", 10, seed=0), tmp_path, curve).oracle
-    trials = oracle.report().trials
-    assert [trial.epochs for trial in trials[:5]] == [1, 1, 1, 1, 10]
-    assert bowl(trials[4].values["learning_rate"]) < 1.05
+    tuner = search(Supervisor("val_loss", 10, seed=0), tmp_path, curve)
+    trials = tuner.oracle.report().trials
+    assert [values.get("tuner/paused_at", 0) for values in tuner.seen[:4]] == [0] * 4
+    assert min(trial.epochs for trial in trials[:4]) == 1
+    assert bowl(tuner.seen[4]["learning_rate"]) < 1.05
     assert np.ptp([math.log10(trial.values["learning_rate"]) for trial in trials[:4]]) > 1
 
 
@@ -66,7 +67,7 @@ def test_misleading_first_epochs_are_overruled_by_whole_runs(tmp_path):
 )
 def test_the_smallest_budget_still_gives_a_fully_trained_answer(tmp_path, budget):
     oracle = Supervisor("val_loss", **budget)
-    oracle.expect_epochs(10)
+    oracle.allowance.expect(10)
     search(oracle, tmp_path, curve)
     assert oracle.runs[oracle.get_best_trials()[0].trial_id].epochs == 10
 
@@ -95,7 +96,7 @@ def test_a_run_that_blows_up_does_not_win(tmp_path, bad):
 
 @pytest.mark.parametrize("losses", [[1, 1e-6, 1e-4], [0.3, 0.29, 0.32], [1, -5, -4.5]])
 def test_jitter_is_not_a_blow_up(losses):
-    assert not stopping.blew_up(losses)
+    assert not stopping.relapsed(losses)
 
 
 def test_without_early_stops_only_divergence_is_cut_short(tmp_path):
@@ -124,3 +125,63 @@ def test_the_later_a_run_was_stopped_the_more_its_forecast_is_trusted():
     pulls = [Pull((n / 10,), behind[n - 1], stopped=True, curve=tuple(behind[:n])) for n in (1, 8)]
     _, (early, late, whole) = final_heights([*pulls, Pull((0.5,), min(LEADER), curve=LEADER)])
     assert early > math.log(1.2) > 5 * late > whole == 0
+
+
+def test_a_loss_that_rises_in_every_run_is_no_divergence(tmp_path):
+    def annealed(hp):
+        return [0.01 * rate_bowl(hp) + 0.1 * min(epoch, 6) for epoch in range(10)]
+
+    report = search(Supervisor("val_loss", 8, seed=0), tmp_path, annealed).oracle.report()
+    assert "diverged" not in {trial.outcome for trial in report.trials}
+    assert report.best.mean < 0.0102
+
+
+def wide(hp):
+    return rate(hp), hp.Float("a", 0, 1), hp.Float("b", 0, 1)
+
+
+def wide_curve(hp):
+    final = rate_bowl(hp) + 2 * (wide(hp)[1] - 0.2) ** 2
+    return [final * (1 + 0.7**epoch) for epoch in range(20)]
+
+
+def test_every_epoch_is_paid_for_once_and_few_runs_stay_paused(tmp_path):
+    oracle = Supervisor("val_loss", max_total_epochs=100, keep_stopped=3, seed=0)
+    tuner = search(oracle, tmp_path, wide_curve, wide)
+    assert tuner.epochs == sum(trial.epochs for trial in oracle.report().trials) <= 100
+    assert len(oracle.trials) > 10
+    assert sum(run.paused_at > 0 for run in oracle.runs.values()) == 3
+    assert oracle.report().best.mean < 1.03
+    scores = [trial.score for trial in oracle.get_best_trials(99)]
+    assert len(scores) == len(oracle.report().arms) and scores == sorted(scores)
+
+
+def test_a_slow_starter_that_was_paused_goes_on_and_wins(tmp_path):
+    def declare(hp):
+        return hp.Choice("kind", ["quick", "slow"])
+
+    def score(hp):
+        return {"quick": [0.2] * 30, "slow": [0.5 * 0.8**n + 0.03 for n in range(30)]}[declare(hp)]
+
+    tuner = search(Supervisor("val_loss", 4, seed=0), tmp_path, score, declare)
+    assert best_values(tuner) == {"kind": "slow"}
+
+
+def test_a_run_that_is_behind_after_a_fold_is_stopped_there():
+    leader = [[0.1, 0.3, 0.3]]  # its first fold was easy
+    assert stopping.behind([0.2], leader)
+    assert not stopping.behind([0.11], leader) and not stopping.behind([0.11, 0.32], leader)
+
+
+def test_the_progress_line_is_rewritten_in_a_terminal_and_tells_stopped_from_finished(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "200")
+    tuner = ScriptedTuner(Supervisor("val_loss", max_total_epochs=30, seed=0), tmp_path, curve)
+    tuner.oracle.verbose, tuner.oracle.progress.alone = 1, True
+    tuner.search()
+    live, last, _ = capsys.readouterr().out.split("\n")
+    assert "1/30 epochs" in live and "trial 1 paused at epoch 1" in live and "finished" in live
+    assert "(unfinished)" in live and "None" not in live
+    assert last.startswith(f"Best val_loss: {tuner.oracle.report().best.mean:.4g}")

@@ -45,7 +45,7 @@ def test_a_search_returns_distinct_trained_models_and_keeps_only_their_checkpoin
     optimum = np.linalg.lstsq(np.c_[X, np.ones(64)], Y)[1][0] / 64
     assert report.best.mean < 1.1 * optimum
     assert sum(trial.epochs for trial in report.trials) < 10 * 5
-    assert 1 < len(models) == len(list(tmp_path.rglob("*.h5"))) < 10
+    assert 1 < len(models) == len(list(tmp_path.glob("*/*/*.h5"))) < 10
     losses = [float(np.mean((keras.ops.convert_to_numpy(m(X)) - Y) ** 2)) for m in models]
     assert losses == pytest.approx([t.score for t in tuner.oracle.get_best_trials(10)], rel=1e-4)
     assert set(tuner.get_best_hyperparameters()[0].values) == {"learning_rate"}
@@ -158,7 +158,7 @@ def test_a_budget_in_epochs_that_cannot_be_kept_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"executions_per_trial": 2}, "must be 1"),
+        ({"keep_stopped": 0}, "above 0"),
         ({"hypermodel": lambda hp: keras.Sequential()}, "no hyperparameter"),
         ({"directory": "none://bucket"}, "local or mounted"),
     ],
@@ -167,3 +167,18 @@ def test_bad_arguments_are_refused_at_once(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         usual = {"hypermodel": build, "objective": "loss", "max_trials": 2, "directory": tmp_path}
         ZoomingTuner(**usual | options)
+
+
+def test_a_hyperparameter_that_a_trial_never_reads_is_not_listed(tmp_path):
+    def stacked(hp):
+        depth = hp.Int("depth", 1, 2, default=2)
+        hidden = [keras.layers.Dense(hp.Int(f"units_{n}", 2, 9)) for n in range(depth)]
+        model = keras.Sequential([keras.Input((3,)), *hidden, keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model
+
+    tuner = fit(ZoomingTuner(stacked, "loss", 3, seed=0, directory=tmp_path), epochs=1)
+    listed = [arm.values for arm in tuner.report().arms]
+    assert {values["depth"] for values in listed} == {1, 2}
+    assert all(len(values) == 1 + values["depth"] for values in listed)
+    assert [hp.values for hp in tuner.get_best_hyperparameters(3)] == listed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ from .arms import (
     rank_arms,
     replays_repeat,
 )
-from .heights import CEILING, Scale, final_heights
+from .heights import CEILING, final_heights
 from .paper import confidence_radii
 from .surface import Evidence, Surface
 
@@ -40,20 +40,24 @@ WIDE_GAP = 0.07
 ELBOW_ROOM = 0.1
 # A replay is not worth a trial if it is expected to improve the answer by less than this.
 LEAST_GAIN = 2e-4
+WORTH_FINISHING = 5e-3
+SCOUTS_DOUBT = 0.2
+WHOLE_DOUBT = 1.0
+PRICE = 1.0
+GAPS = 0
+WARP = 0
+WARP_Q = 0.5
+NEAR = 2
+MOVED = 0.7
 
 
 @dataclass(frozen=True)
 class AdaptiveZooming:
     """Each round, activates the most promising uncovered point, unless replaying the active arm
     with the best optimistic index promises more.
-
-    Attributes:
-        scouting: Whether the next run will be cut short. Such a run competes with the others that
-            were, whereas the first whole run has nothing to beat and goes to the safest point.
     """
 
     radius_scale: float = 1.0
-    scouting: bool = False
 
     def radii(self, pulls: Sequence[Pull], domain: Domain) -> np.ndarray:
         arms = group_arms(pulls)
@@ -66,51 +70,79 @@ class AdaptiveZooming:
         played = np.array([arm.plays > 0 for arm in arms])
         return self.radius_scale * min(noise / SLOPE, WIDEST_BALL) * confidence_radii(arms) * played
 
-    def ask(self, pulls: Sequence[Pull], domain: Domain, rng: np.random.Generator) -> Pull | None:
+    def ask(
+        self,
+        pulls: Sequence[Pull],
+        domain: Domain,
+        rng: np.random.Generator,
+        scouting: bool = False,
+        may_start: bool = True,
+        trained: Mapping[Point, float] | None = None,
+    ) -> Pull | None:
+        """Returns the run that is expected to gain the most.
+
+        Args:
+            scouting: Whether it will be cut short. Such a run competes with the others that were,
+                whereas the first whole run has nothing to beat and goes to the safest point.
+            may_start: With `False`, it must be one of `trained`.
+            trained: The runs that can go on, each with the share of it that is already paid for.
+        """
+        trained = trained or {}
         if not pulls:
             return pull_at(domain.snap(np.full((1, domain.dimensions), START))[0])
         arms = group_arms(pulls)
         if not _any_result(pulls):
             return _blind_choice(arms, domain, rng)
 
-        evidence, heights = _evidence(pulls, arms, domain)
+        evidence, heights = evidence_of(pulls, domain, SCOUTS_DOUBT if scouting else WHOLE_DOUBT)
+        if WARP and scouting and domain.dimensions > 1 and len(evidence.heights) > 2:
+            above = evidence.heights - evidence.heights.min()
+            m = max(np.quantile(above, WARP_Q), 1e-3)
+            evidence = Evidence(
+                evidence.points,
+                WARP * np.log1p(above / m),
+                evidence.runs,
+                evidence.doubts * WARP / (m + above),
+                evidence.scatter,
+            )
         surface = Surface(evidence, domain, rng)
         candidates = _candidates(evidence, arms, domain, rng)
+        candidates = np.array([*trained, *candidates[: None if may_start else 0]])
         distances = domain.distances(candidates, points_of(arms))
         ranked, gap = rank_arms(arms), _gap_to_explore(len(pulls), arms, distances, domain)
-        if gap is not None and ranked:
+        if (
+            gap is not None
+            and ranked
+            and may_start
+            and (scouting or GAPS or domain.dimensions == 1)
+        ):
             return pull_at(candidates[gap])
 
-        played = np.array([arm.plays > 0 for arm in arms])
+        played = np.array([arm.plays > 0 or scouting for arm in arms])
         untried = ((distances > 0) | ~played).all(1)
         uncovered = untried & (distances >= self._radii(arms, surface.noise)).all(1)
-        leaders = points_of(ranked[:3])
-        if not len(leaders) and self.scouting:
-            leaders = surface.points[:1]
-        promise = _promise(surface, candidates, leaders)
+        uncovered[: len(trained)] = True
+        rivals = surface.points[:1] if scouting else points_of(ranked[:3])
+        promise = _promise(surface, candidates, rivals)
+        # Epochs that are saved are worth what a whole run is expected to gain.
+        price = promise if len(rivals) else _promise(surface, candidates, surface.points[:1])
+        promise[: len(trained)] += PRICE * price.max() * np.array(list(trained.values()))
         pending = distances[:, [arm.pending > 0 for arm in arms]]
         promise *= np.prod(-np.expm1(-((pending / ELBOW_ROOM) ** 2)), axis=1)
 
         replay, gain = _replay(ranked, heights, surface.noise)
-        if replay and gain > max(LEAST_GAIN, promise[uncovered].max(initial=0)):
+        best = promise[uncovered].max(initial=0)
+        if replay and may_start and not scouting and gain > max(LEAST_GAIN, best):
             return pull_at(replay.point)
+        if not may_start and best < WORTH_FINISHING:
+            return None
         # With everything covered and no replay of use, the balls were too wide.
-        allowed = np.flatnonzero(uncovered if uncovered.any() else untried)
+        allowed = np.flatnonzero(uncovered if uncovered[len(trained) :].any() else untried)
         return pull_at(candidates[allowed[promise[allowed].argmax()]]) if len(allowed) else None
 
 
-def run_noise(pulls: Sequence[Pull], domain: Domain) -> float:
-    """Estimates the standard deviation of one run near the best, in the units of the loss."""
-    ranked = rank_arms(group_arms(pulls))
-    scatter = [np.array(arm.losses) - arm.mean for arm in ranked[:5] if len(arm.losses) > 1]
-    if freedom := sum(len(runs) - 1 for runs in scatter):
-        return math.sqrt(sum(runs @ runs for runs in scatter) / freedom)
-    # With no replay to measure, fall back on how far the arms stray from a smooth surface.
-    return _noise_in_heights(pulls, domain) * Scale.fit([arm.mean for arm in ranked]).unit
-
-
 def _noise_in_heights(pulls: Sequence[Pull], domain: Domain) -> float:
-    evidence, _ = _evidence(pulls, group_arms(pulls), domain)
+    evidence, _ = evidence_of(pulls, domain)
     return Surface(evidence, domain, np.random.default_rng(0)).noise
 
 
@@ -134,22 +166,22 @@ def _blind_choice(arms: Sequence[Arm], domain: Domain, rng: np.random.Generator)
     return pull_at(candidates[appeal.argmax()]) if room.any() else None
 
 
-def _evidence(
-    pulls: Sequence[Pull], arms: Sequence[Arm], domain: Domain
+def evidence_of(
+    pulls: Sequence[Pull], domain: Domain, doubt: float = 1.0
 ) -> tuple[Evidence, dict[Point, float]]:
     """Returns the rows to model, and the mean height of every arm that has one."""
     ended = [position for position, pull in enumerate(pulls) if pull.loss is not None]
     heights, doubts = final_heights([pulls[position] for position in ended])
     results = dict(zip(ended, zip(heights.tolist(), doubts.tolist(), strict=True), strict=True))
     rows = {}
-    for arm in arms:
+    for arm in group_arms(pulls):
         runs = [results[position] for position in arm.pulls if position in results]
         # A finished run makes a forecast for the same arm obsolete.
         runs = [run for run in runs if not run[1]] or runs[-1:]
         if runs:
             mean = sum(height for height, _ in runs) / len(runs)
             scatter = sum((height - mean) ** 2 for height, _ in runs)
-            rows[arm.point] = mean, len(runs), runs[0][1], scatter
+            rows[arm.point] = mean, len(runs), doubt * runs[0][1], scatter
     points, table = np.array(list(rows)), np.array(list(rows.values()))
     kept = _thin(points, table[:, 0], domain)
     return Evidence(points[kept], *table[kept].T), {point: row[0] for point, row in rows.items()}
@@ -175,11 +207,11 @@ def _candidates(
     everywhere = domain.sample(rng, CANDIDATES)
     if domain.dimensions == 1:
         return everywhere
-    shape = 2 * CANDIDATES, domain.dimensions
+    shape = NEAR * CANDIDATES, domain.dimensions
     near = rng.choice(evidence.points[:3], shape[0])
     moved = near + rng.standard_normal(shape) * rng.choice([0.05, 0.15, 0.3], (shape[0], 1))
     moved[:, domain.unordered] = rng.random((shape[0], len(domain.unordered)))
-    near = np.where(rng.random(shape) < 0.7, moved, near)
+    near = np.where(rng.random(shape) < MOVED, moved, near)
     return np.concatenate([everywhere, domain.snap(np.clip(near, 0, 1))])
 
 

@@ -69,7 +69,9 @@ class Pull:
         loss: Its result, lower being better: `None` while it runs and `inf` if it diverged.
         budget: The epochs that it was given, where the bandit chooses them.
         stopped: Whether it was cut short, so that `loss` is not its final result.
-        curve: Its loss after each epoch, where that is known.
+        curve: The loss that it would have had if stopped after each epoch, where that is known.
+        scout: Whether it was started only for a first look.
+        paused: Whether it was cut short and can go on from there.
     """
 
     point: Point
@@ -77,10 +79,20 @@ class Pull:
     budget: int | None = None
     stopped: bool = False
     curve: tuple[float, ...] = ()
+    scout: bool = False
+    paused: bool = False
+
+    def after(self, epochs: int) -> float:
+        """Its loss after so many epochs. A run that ended sooner keeps its last."""
+        return self.curve[:epochs][-1] if self.curve and epochs else self.score
+
+    @property
+    def score(self) -> float:
+        return math.inf if self.loss is None else self.loss
 
     @property
     def has_result(self) -> bool:
-        return self.loss is not None and self.loss < math.inf
+        return self.score < math.inf
 
 
 @dataclass
@@ -107,9 +119,6 @@ class Bandit(Protocol):
     def ask(self, pulls: Sequence[Pull], domain: Domain, rng: np.random.Generator) -> Pull | None:
         """Returns the run to start next, or `None` if there is nothing left to learn."""
 
-    def radii(self, pulls: Sequence[Pull], domain: Domain) -> np.ndarray:
-        """Returns the radius of each arm's ball, in the order of `group_arms`."""
-
 
 def group_arms(pulls: Iterable[Pull]) -> list[Arm]:
     """Returns the active arms, in the order of their activation."""
@@ -129,6 +138,22 @@ def rank_arms(arms: Iterable[Arm]) -> list[Arm]:
     """Returns the arms that can be the answer, best first: longest trained, then by mean."""
     sound = (arm for arm in arms if arm.mean < math.inf)
     return sorted(sound, key=lambda arm: (-(arm.budget or 0), arm.mean))
+
+
+def rank_tried(arms: Sequence[Arm], pulls: Sequence[Pull]) -> list[Arm]:
+    """Returns the answer, then every other arm that has a score, cut short or not, best first."""
+    ranked = rank_arms(arms)
+    cut = [arm for arm in arms if not arm.losses and pulls[best_pull(arm, pulls)].has_result]
+
+    def standing(arm: Arm) -> tuple[int, float]:
+        return -(arm.budget or 0), arm.mean if arm.losses else pulls[best_pull(arm, pulls)].score
+
+    return ranked[:1] + sorted(ranked[1:] + cut, key=standing)
+
+
+def best_pull(arm: Arm, pulls: Sequence[Pull]) -> int:
+    """The position of its best run, which is a finished one if it has any."""
+    return min(arm.pulls, key=lambda i: (not pulls[i].has_result, pulls[i].stopped, pulls[i].score))
 
 
 def replays_repeat(arms: Iterable[Arm]) -> bool:

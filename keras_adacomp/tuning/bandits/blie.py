@@ -22,9 +22,6 @@ class BLiE:
     alpha: float
     beta: float
 
-    def radii(self, pulls: Sequence[Pull], domain: Domain) -> np.ndarray:
-        return np.array([(arm.budget or 1) ** (-1 / self.beta) / 2 for arm in group_arms(pulls)])
-
     def ask(self, pulls: Sequence[Pull], domain: Domain, rng: np.random.Generator) -> Pull | None:
         arms = {(arm.point, arm.budget): arm for arm in group_arms(pulls)}
         trials_left = self.max_trials - len(pulls)
@@ -53,6 +50,11 @@ class BLiE:
             survivors = [arm for arm in played if arm.mean <= best + self.alpha * edge]
             parents = [arm.point for arm in survivors]
         return _share_the_rest(rank_arms(survivors), pulls, trials_left, epochs_left)
+
+
+def radii(pulls: Sequence[Pull], beta: float) -> np.ndarray:
+    """Half of the edge of each arm's cell."""
+    return np.array([(arm.budget or 1) ** (-1 / beta) / 2 for arm in group_arms(pulls)])
 
 
 def _roots(domain: Domain) -> list[Point]:

@@ -21,6 +21,8 @@ GAP_KEPT = 0.7
 DOUBT = 0.25
 MISJUDGED = 2.0
 REFERENCES = 5
+FURTHEST = 0
+PACE = 0
 
 
 @dataclass(frozen=True)
@@ -53,35 +55,35 @@ class Scale:
         return np.log1p(np.maximum(excess, -0.9))
 
 
-def best_by(curve: Sequence[float], epochs: int) -> float:
-    return min(curve[:epochs], default=math.inf)
-
-
 def final_heights(pulls: Sequence[Pull]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the height of each ended pull, and the doubt in it.
+    """Returns the height at which each ended pull would finish, and the doubt in it.
 
-    A run that was cut short is compared with the best finished runs at the same epoch.
+    A run that was cut short is compared, at the same epoch, with the best runs that went further.
     """
     losses = np.array([pull.loss for pull in pulls], dtype=float)
-    stopped = np.array([pull.stopped for pull in pulls])
-    finished = np.isfinite(losses) & ~stopped
-    scale = Scale.fit(losses[finished] if finished.any() else losses)
+    lengths = np.array([len(pull.curve) if pull.stopped else math.inf for pull in pulls])
+    lengths[~np.isfinite(losses)] = -1
+    furthest = lengths == lengths.max()
+    scale = Scale.fit(losses[furthest])
     heights, doubts = scale(losses), np.zeros(len(pulls))
-    if not finished.any():
-        return np.minimum(heights, CEILING), doubts
-    whole = [pull for pull, done in zip(pulls, finished, strict=True) if done]
-    whole = sorted(whole, key=lambda pull: pull.loss or 0)[:REFERENCES]
-    lengths = np.array([len(pull.curve) for pull in pulls])
-    for epoch in np.unique(lengths[stopped]):
-        then = scale([best_by(pull.curve, epoch) if pull.curve else pull.loss for pull in whole])
-        errors = scale([pull.loss for pull in whole]) - GAP_KEPT * np.minimum(
-            then - then[0], CEILING
-        )
-        rows = stopped & (lengths == epoch)
+
+    def outlook(pull: Pull, epoch: int) -> float:
+        before, now = scale([pull.after(max(epoch - 1, 1)), pull.after(epoch)])
+        return float(now - PACE * (before - now) * (epoch >= 3))
+
+    for i in np.flatnonzero(np.isfinite(lengths) & (lengths > 0)):
+        heights[i] = outlook(pulls[i], len(pulls[i].curve))
+    whole = max(len(pull.curve) for pull, far in zip(pulls, furthest, strict=True) if far)
+    for epoch in np.unique(lengths[(lengths >= 0) & ~furthest])[::-1].astype(int):
+        ahead = np.flatnonzero(furthest if FURTHEST else lengths > epoch)
+        ahead = ahead[np.argsort(heights[ahead], kind="stable")[:REFERENCES]]
+        then = np.array([outlook(pulls[i], epoch) for i in ahead.tolist()])
+        errors = heights[ahead] - GAP_KEPT * np.minimum(then - then[0], CEILING)
+        rows = lengths == epoch
         gaps = GAP_KEPT * np.minimum(heights[rows] - then[0], CEILING)
         heights[rows] = gaps + np.median(errors)
         # A run that was stopped late is nearly known, and its neighbours need not be tried again.
-        untrained = max(1 - epoch / max(len(whole[0].curve), 1), 0.1)
-        # Where this forecast would have misjudged the finished runs, it is trusted the less.
+        untrained = max(1 - epoch / max(whole, 1), 0.1)
+        # Where this forecast would have misjudged the longer runs, it is trusted the less.
         doubts[rows] = DOUBT * (1 + np.abs(gaps)) * untrained**2 + MISJUDGED * errors.std()
     return np.minimum(heights, CEILING), doubts

@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 
 from .arms import Pull
-from .heights import Scale, best_by
+from .heights import Scale
 
-EXPLOSION = 10.0
+# An annealed penalty can raise a loss tenfold or more by design, but hardly this much.
+EXPLOSION = 1e4
 RELAPSE = 0.5
+FAR_BEHIND = math.log(2)
 MARGIN = 0.05
+FOLD_MARGIN = 0.25  # after one fold; a mean over more is trusted more
 CATCH_UP = 1.5
 GOOD = 0.1
 
@@ -22,31 +25,40 @@ def exploded(curve: Sequence[float]) -> bool:
     return len(curve) > 2 and curve[0] > 0 and min(curve[-2:]) > EXPLOSION * curve[0]
 
 
-def blew_up(training_losses: Sequence[float]) -> bool:
-    """Whether a finished run gave back most of its progress.
-
-    It reads the training loss, which overfitting does not raise.
-    """
+def relapsed(training_losses: Sequence[float]) -> bool:
+    """Whether a run gave back most of its progress, which overfitting does not make it do."""
     if len(training_losses) < 2:
         return False
     first, best, last = training_losses[0], min(training_losses), training_losses[-1]
     return last - best > RELAPSE * max(first - best, abs(best))
 
 
+def far_behind(ending: float, best_ending: float) -> bool:
+    """What tells a blow-up from a loss that rises by design, as that does in every run."""
+    return bool(Scale.fit([best_ending])(ending) > FAR_BEHIND)
+
+
 def hopeless(curve: Sequence[float], pulls: Sequence[Pull]) -> bool:
     """Whether a run would end behind the best finished run even if the rest went very well.
 
     A slow starter is allowed to go on at its latest pace, and a run whose rate has yet to decay
-    to gain what any good finished run gained from this epoch on.
+    to gain more than any good finished run gained from this epoch on.
     """
-    finished = [p.curve for p in pulls if p.curve and not p.stopped and p.has_result]
+    finished = [pull for pull in pulls if pull.curve and not pull.stopped and pull.has_result]
     if not finished or len(curve) < 2:
         return False
-    epoch, leader = len(curve), min(finished, key=min)
-    scale = Scale.fit([min(leader)])
-    height = float(scale(min(curve)))
-    pace = float(scale(best_by(curve, epoch - 1))) - height
-    good = [other for other in finished if scale(min(other)) < GOOD]
-    seen = max(float(scale(best_by(other, epoch)) - scale(min(other))) for other in good)
-    gain = max(CATCH_UP * seen, pace * (len(leader) - epoch))
-    return height - gain > MARGIN
+    epoch, leader = len(curve), min(finished, key=lambda pull: pull.score).curve
+    scale = Scale.fit([leader[-1]])
+    before, height = scale(curve[-2:])
+    good = [other for other in finished if scale(other.curve[-1]) < GOOD]
+    seen = max(scale(other.after(epoch)) - scale(other.curve[-1]) for other in good)
+    gain = max(CATCH_UP * seen, (before - height) * (len(leader) - epoch))
+    return bool(height - gain > MARGIN)
+
+
+def behind(means: Sequence[float], finished: Sequence[Sequence[float]]) -> bool:
+    """Whether to give up between folds, from each run's mean over its first fold, two folds, ..."""
+    if not means or not finished:
+        return False
+    leader = min(finished, key=lambda other: other[-1])[: len(means)][-1]
+    return bool(Scale.fit([leader])(means[-1]) > FOLD_MARGIN / math.sqrt(len(means)))

@@ -16,6 +16,11 @@ from .heights import CEILING
 VALLEYS = 1536
 KERNELS = 32
 COMPONENTS = 192
+MOVES = 12
+REDRAW = 2
+LENGTHS = 0.4, 6
+RATE_LENGTHS = 0.2, 2
+SIZES = 0.07, 1.2
 # The width taken for an axis that is not on a log scale.
 DEFAULT_DECADES = 4.0
 # How far a height may stray from any valley, as a share of that height.
@@ -78,23 +83,32 @@ class Kernels:
     """Matern 5/2 kernels, each with its own size, noise and length along each axis."""
 
     def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
-        def between(low: float, high: float) -> np.ndarray:
-            return rng.permutation(np.geomspace(low, high, KERNELS))
-
         self.domain = domain
-        self.noise = between(0.003, 0.1)
-        self.noise[:2] = 0.2, 0.4
-        self.size = between(0.02, 0.3) if domain.dimensions == 1 else between(0.07, 1.2)
-        self.lengths = np.stack([between(0.2, 2.5) for _ in domain.levels], axis=1)
-        if domain.rate_axis is not None:
-            self.lengths[:, domain.rate_axis] = between(0.12, 0.5)
+        sizes = (0.02, 0.3) if domain.dimensions == 1 else SIZES
+        lengths = [
+            RATE_LENGTHS if i == domain.rate_axis else LENGTHS for i in range(domain.dimensions)
+        ]
+        if domain.dimensions == 1:
+            lengths = [(0.12, 0.5) if domain.rate_axis == 0 else (0.2, 2.5)]
+        self.bounds = np.log([(0.003, 0.1), sizes, *lengths]).T
+        # One row for each kernel: the logarithms of its noise, size and lengths.
+        self.logs = rng.permuted(np.linspace(*self.bounds, KERNELS), axis=0)
+        self.logs[:2, 0] = np.log([0.2, 0.4])
+        self.bounds[1, 0] = np.log(0.4)
 
-    def __call__(
-        self, these: np.ndarray, those: np.ndarray, which: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
-        gaps = np.stack([self.domain.gaps(these, those, i) for i in range(self.domain.dimensions)])
-        reach = np.sqrt(5 * np.tensordot(self.lengths[which] ** -2, gaps**2, 1))
-        return self.size[which, None, None] ** 2 * (1 + reach + reach**2 / 3) * np.exp(-reach)
+    @property
+    def noise(self) -> np.ndarray:
+        return np.exp(self.logs[:, 0])
+
+    def squared_gaps(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        axes = range(self.domain.dimensions)
+        return np.stack([self.domain.gaps(these, those, axis) for axis in axes]) ** 2
+
+    @staticmethod
+    def covariance(logs: np.ndarray, squared_gaps: np.ndarray) -> np.ndarray:
+        """The added constant leaves the level of the floor free."""
+        reach = np.sqrt(5 * np.tensordot(np.exp(-2 * logs[:, 2:]), squared_gaps, 1))
+        return np.exp(2 * logs[:, 1, None, None] - reach) * (1 + reach + reach**2 / 3) + 1.0
 
 
 class Surface:
@@ -102,27 +116,56 @@ class Surface:
 
     def __init__(self, evidence: Evidence, domain: Domain, rng: np.random.Generator) -> None:
         self.valleys, self.kernels = Valleys(domain, rng), Kernels(domain, rng)
-        self.points = evidence.points
+        self.evidence, self.points = evidence, evidence.points
+        self._gaps = self.kernels.squared_gaps(self.points, self.points)
+        residuals = evidence.heights - self.valleys(self.points)
+        log_weights = self._weigh(residuals)
+        if domain.dimensions > 1 and MOVES:
+            # In many axes a fixed sample has no kernel that fits, so it is moved to where they do.
+            kernel_of, valley_of = _draw(log_weights, KERNELS)
+            self._move(self.kernels.logs[kernel_of], residuals[valley_of], rng)
+            log_weights = self._weigh(residuals)
+            log_weights -= np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
+        self.kernel_of, self.valley_of = _draw(log_weights, COMPONENTS)
+        self.residuals = residuals[self.valley_of]
+
+    def _factor(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each kernel's Cholesky factor, and its misfit apart from the residuals'."""
+        evidence = self.evidence
         above = evidence.heights - evidence.heights.min()
         # Runs on a wall are noisier than runs on the floor.
-        noise = self.kernels.noise[:, None] ** 2 + (WALL_ROUGHNESS * above) ** 2
+        noise = np.exp(2 * logs[:, :1]) + (WALL_ROUGHNESS * above) ** 2
         variances = noise / evidence.runs + evidence.doubts**2
-        # The added constant leaves the level of the floor free.
-        covariance = self.kernels(self.points, self.points) + 1.0
-        covariance += variances[:, :, None] * np.eye(len(above))
+        covariance = Kernels.covariance(logs, self._gaps) + variances[:, :, None] * np.eye(
+            len(above)
+        )
         factor = np.linalg.cholesky(covariance)
-        self.whiten = np.linalg.inv(factor)
-        residuals = evidence.heights - self.valleys(self.points)
-
-        whitened = (whiten @ residuals.T for whiten in self.whiten)
-        misfit = np.array([np.einsum("av,av->v", each, each) for each in whitened])
         volume = 2 * np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(1)
         replays = ((evidence.runs - 1) * np.log(noise) + evidence.scatter / noise).sum(1)
-        log_weights = -0.5 * (misfit + (volume + replays)[:, None])
-        weights = np.cumsum(np.exp(log_weights - log_weights.max()))
-        drawn = np.searchsorted(weights, (np.arange(COMPONENTS) + 0.5) / COMPONENTS * weights[-1])
-        self.kernel_of, self.valley_of = np.divmod(drawn, VALLEYS)
-        self.residuals = residuals[self.valley_of]
+        return factor, volume + replays
+
+    def _weigh(self, residuals: np.ndarray) -> np.ndarray:
+        """Returns the log likelihood of each kernel with each valley."""
+        factor, misfit = self._factor(self.kernels.logs)
+        self.whiten = np.linalg.inv(factor)
+        whitened = (whiten @ residuals.T for whiten in self.whiten)
+        return -0.5 * (np.array([np.einsum("av,av->v", w, w) for w in whitened]) + misfit[:, None])
+
+    def _move(self, logs: np.ndarray, residuals: np.ndarray, rng: np.random.Generator) -> None:
+        """Metropolis steps, one chain for each kernel with its own valley."""
+
+        def misfit_of(logs: np.ndarray) -> np.ndarray:
+            factor, misfit = self._factor(logs)
+            return misfit + np.square(np.linalg.solve(factor, residuals[:, :, None])).sum((1, 2))
+
+        misfit, (low, high) = misfit_of(logs), self.kernels.bounds
+        for _ in range(MOVES):
+            redrawn = rng.random(logs.shape) < REDRAW / logs.shape[1]
+            proposal = np.where(redrawn, rng.uniform(low, high, logs.shape), logs)
+            proposed = misfit_of(proposal)
+            taken = proposed - misfit < 2 * rng.exponential(size=len(logs))
+            logs[taken], misfit[taken] = proposal[taken], proposed[taken]
+        self.kernels.logs = logs
 
     @property
     def noise(self) -> float:
@@ -134,10 +177,20 @@ class Surface:
         means = self.valleys(points, self.valley_of)
         deviations = np.empty_like(means)
         used = np.unique(self.kernel_of)
-        for kernel, cross in zip(used, self.kernels(self.points, points, used), strict=True):
+        logs = self.kernels.logs[used]
+        crosses = Kernels.covariance(logs, self.kernels.squared_gaps(self.points, points))
+        for kernel, size, cross in zip(used, np.exp(logs[:, 1]), crosses, strict=True):
             rows, whiten = self.kernel_of == kernel, self.whiten[kernel]
-            explained = whiten @ (cross + 1.0)
+            explained = whiten @ cross
             means[rows] += self.residuals[rows] @ whiten.T @ explained
-            variance = self.kernels.size[kernel] ** 2 + 1.0 - np.square(explained).sum(0)
+            variance = size**2 + 1.0 - np.square(explained).sum(0)
             deviations[rows] = np.sqrt(np.maximum(variance, 1e-12))
         return means, deviations
+
+
+def _draw(log_weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the kernel and the valley of evenly spaced draws."""
+    weights = np.cumsum(np.exp(log_weights - log_weights.max()))
+    return np.divmod(
+        np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1]), VALLEYS
+    )

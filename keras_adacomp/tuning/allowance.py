@@ -1,0 +1,105 @@
+"""The budget of a `ZoomingTuner`, in trials, epochs and minutes, and what is left of it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import statistics
+from dataclasses import dataclass
+
+from .bandit_oracle import check_positive
+from .bandits.planner import Budget
+from .project import Run
+from .store import Store
+
+
+@dataclass
+class Allowance:
+    store: Store
+    max_trials: int | None
+    max_total_epochs: int | None
+    max_minutes: float | None
+    expected_epochs: int = 1  # of a trial, until one has been heard
+
+    def __post_init__(self) -> None:
+        limits = {
+            "max_trials": numbers.Integral,
+            "max_total_epochs": numbers.Integral,
+            "max_minutes": numbers.Real,
+        }
+        given = [name for name in limits if getattr(self, name) is not None]
+        if not given:
+            raise ValueError(
+                "A search needs a budget. Pass `max_trials`, `max_total_epochs` or `max_minutes`."
+            )
+        for name in given:
+            check_positive(name, getattr(self, name), limits[name])
+
+    def expect(self, epochs: int) -> None:
+        if self.max_total_epochs and epochs > self.max_total_epochs:
+            raise ValueError(
+                f"`max_total_epochs` is the budget of the whole search, but {self.max_total_epochs}"
+                f" is less than one trial's {epochs} epochs. Raise it to several times that."
+            )
+        self.expected_epochs = epochs
+
+    @property
+    def _runs(self) -> list[Run]:
+        return list(self.store.runs.values())
+
+    def _length(self) -> int:
+        return max((run.planned_epochs for run in self._runs), default=0) or self.expected_epochs
+
+    def first_fit(self, run: Run) -> int:
+        """The epochs that a run's first model will train for, which `EarlyStopping` may cut."""
+        whole = [min(r.folds or [r.epochs]) for r in self._runs if r.outcome == "finished"]
+        return min(max(whole, default=run.planned_epochs), run.planned_epochs)
+
+    def _spent(self) -> int:
+        return sum(run.epochs for run in self._runs)
+
+    def _seconds_left(self) -> float:
+        return 60 * (self.max_minutes or math.inf) - self.store.seconds
+
+    def _has_answer(self) -> bool:
+        return any(run.outcome == "finished" for run in self._runs)
+
+    def left(self) -> Budget:
+        """Counts each run in progress at its full length, so that workers cannot overspend."""
+        length, spent = self._length(), self._spent()
+        promised = sum(length - run.epochs for run in self._runs if run.outcome == "running")
+        epochs = (self.max_total_epochs or math.inf) - spent - promised
+        starts = (self.max_trials or math.inf) - len(self._runs)
+        seconds = self._seconds_left()
+        if self.max_minutes and (spent or seconds <= 0):
+            # Starting a run takes time too, so a short one overstates what a whole one costs.
+            in_time = seconds * spent / self.store.seconds
+            tried = any(not run.scout or run.outcome == "finished" for run in self._runs)
+            last_chance = seconds > 0 or not tried
+            epochs = min(epochs, max(in_time, length if last_chance else 0))
+        runs = min(self.max_trials or math.inf, (spent + promised + epochs) / length)
+        return Budget(length, epochs, starts, runs)
+
+    def is_spent(self) -> bool:
+        others = sum(run.outcome == "running" for run in self._runs) - 1
+        out_of_time = self._seconds_left() <= 0 and self._has_answer()
+        return out_of_time or self._spent() + others >= (self.max_total_epochs or math.inf)
+
+    def spending(self) -> tuple[float, str, float | None]:
+        """The share spent of the budget that is nearest its end, in words, and the seconds left."""
+        runs, spent, seconds = self._runs, self._spent(), self.store.seconds
+        pace = seconds / spent if spent else math.inf
+        found = []
+        if self.max_trials:
+            whole = [run.seconds for run in runs if run.outcome == "finished"]
+            each = statistics.fmean(whole) if whole else pace * self._length()
+            ended = sum(run.order is not None for run in runs)
+            left = each * (self.max_trials - ended)
+            found.append((ended / self.max_trials, f"{len(runs)}/{self.max_trials} trials", left))
+        if most := self.max_total_epochs:
+            found.append((spent / most, f"{spent}/{most} epochs", pace * (most - spent)))
+        if minutes := self.max_minutes:
+            words = f"{seconds / 60:.1f}/{minutes:g} minutes"
+            found.append((seconds / (60 * minutes), words, self._seconds_left()))
+        share, words, _ = max(found)
+        return share, words, min((left for *_, left in found if math.isfinite(left)), default=None)

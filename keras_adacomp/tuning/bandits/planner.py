@@ -1,0 +1,120 @@
+"""Spends a budget in rounds: a first look at several arms, then a race to finish the best."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .adaptive import AdaptiveZooming
+from .arms import Domain, Point, Pull, group_arms, rank_arms, replays_repeat
+from .heights import final_heights
+
+SCOUT_SHARE = 0.1
+LEAST_EPOCHS_TO_SCOUT = 4
+OPENING_SCOUTS = 4
+LATER_SCOUTS = 4
+RACE = 1.4
+RUNS_FOR_A_REPLAY = 6
+MOST_REPLAYS = 3
+RUNG = 2
+LAST = 1.5
+
+
+@dataclass(frozen=True)
+class Budget:
+    length: int
+    epochs: float = math.inf
+    starts: float = math.inf
+    runs: float = math.inf
+
+    @property
+    def allows_a_run(self) -> bool:
+        return self.starts > 0 and self.epochs >= self.length
+
+
+class Order(NamedTuple):
+    point: Point
+    scout: bool = False
+    resumes: int | None = None
+
+
+def scout_epochs(length: int) -> int:
+    return math.ceil(SCOUT_SHARE * length) if length >= LEAST_EPOCHS_TO_SCOUT else length
+
+
+def is_rung(epoch: int, length: int, domain: Domain) -> bool:
+    return (
+        domain.dimensions > 1
+        and epoch <= length / 2
+        and epoch in [scout_epochs(length) * RUNG**n for n in range(1, 4)]
+    )
+
+
+def plan(
+    bandit: AdaptiveZooming,
+    pulls: Sequence[Pull],
+    domain: Domain,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> Order | None:
+    length = budget.length
+    may_start = budget.allows_a_run
+    if may_start and (leader := _leader_to_replay(pulls, budget)):
+        return Order(leader)
+    if may_start and _wants_scout(pulls, domain, budget):
+        if scout := bandit.ask(pulls, domain, rng, scouting=True):
+            return Order(scout.point, scout=True)
+    paused = {
+        pull.point: position
+        for position, pull in enumerate(pulls)
+        if pull.paused and length - len(pull.curve) <= budget.epochs
+    }
+    if not may_start and not paused:
+        return None
+    trained = {point: len(pulls[i].curve) / length for point, i in paused.items()}
+    choice = bandit.ask(pulls, domain, rng, may_start=may_start, trained=trained)
+    return choice and Order(choice.point, resumes=paused.get(choice.point))
+
+
+def most_likely(pulls: Sequence[Pull]) -> list[int]:
+    """Returns the positions of the runs that were cut short, the likeliest to win first."""
+    ended = [i for i, pull in enumerate(pulls) if pull.has_result]
+    if not ended:
+        return []
+    heights, doubts = final_heights([pulls[i] for i in ended])
+    return [
+        ended[i] for i in np.argsort(heights - doubts, kind="stable") if pulls[ended[i]].stopped
+    ]
+
+
+def _replays_due(pulls: Sequence[Pull], budget: Budget) -> int:
+    ranked = rank_arms(group_arms(pulls))
+    if replays_repeat(ranked):
+        return 0
+    done = sum(arm.plays - 1 for arm in ranked[:3])
+    return max(int(min(budget.runs / RUNS_FOR_A_REPLAY, MOST_REPLAYS)) - done, 0)
+
+
+def _leader_to_replay(pulls: Sequence[Pull], budget: Budget) -> Point | None:
+    ranked = rank_arms(group_arms(pulls))
+    runs_left = min(budget.starts, budget.epochs / budget.length)
+    return ranked[0].point if ranked and runs_left < _replays_due(pulls, budget) + 1 else None
+
+
+def _wants_scout(pulls: Sequence[Pull], domain: Domain, budget: Budget) -> bool:
+    length, scouts = budget.length, sum(pull.scout for pull in pulls)
+    finished = sum(pull.has_result and not pull.stopped for pull in pulls)
+    later = LATER_SCOUTS * (domain.dimensions - 1)
+    quota = OPENING_SCOUTS * domain.dimensions + later * finished
+    spare = budget.epochs - (RACE + _replays_due(pulls, budget)) * length
+    if spare < LAST * length:
+        quota += later
+    return (
+        scouts < quota
+        and spare >= scout_epochs(length)
+        and 2 * (scouts + 1) <= len(pulls) + budget.starts
+    )
