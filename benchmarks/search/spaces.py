@@ -23,7 +23,7 @@ from benchmarks.search.ledger import Done
 from benchmarks.search.searchers import MANY, Suggestions
 from keras_adacomp import ZoomingTuner
 
-SECONDS = 50  # for a peer
+SECONDS = 40  # for a peer
 EPOCHS = 20
 SEEDS = 5
 

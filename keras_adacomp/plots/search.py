@@ -69,6 +69,7 @@ def plot_search(search: Any, ax: Axes | None = None) -> Axes:
         best = [report.best.values[name]], np.array([report.best.mean])
         ax.scatter(*best, 200, marker="*", color="C2", zorder=3, label="best")
     _draw_runs(ax, report, [trial.values.get(name, math.nan) for trial in report.trials])
+    ax.legend(fontsize="small")
     return ax
 
 
@@ -87,21 +88,21 @@ def plot_hyperparameters(search: Any) -> Figure:
     columns = min(len(report.effects), COLUMNS)
     rows = math.ceil(len(report.effects) / columns)
     figure = plt.figure(figsize=(1.5 + 3 * columns, 0.6 + 2.6 * rows), layout="constrained")
-    legend = {}
+    legend: dict[str, Any] = {}
     for number, (name, effect) in enumerate(report.effects.items(), 1):
         ax = figure.add_subplot(rows, columns, number, sharey=next(iter(figure.axes), None))
         _draw_effect(ax, report, name, effect)
         ax.set_ylabel(report.objective if number % columns == 1 % columns else "")
-        ax.get_legend().remove()
         legend |= {label: each for each, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=2 * columns)
+    place: Any = "outside lower center"
+    figure.legend([*legend.values()], [*legend], loc=place, ncols=2 * columns)
     return figure
 
 
 def _draw_effect(ax: Axes, report: SearchReport, name: str, effect: Effect) -> None:
     assert report.best
     values = [trial.values.get(name) for trial in report.trials]
-    choices = sorted({*values, *effect.good} - {None})
+    choices = sorted(value for value in {*values, *effect.good} if value is not None)
 
     def place(value: Any) -> float:
         return math.nan if value is None else value if effect.ordered else choices.index(value)
@@ -146,6 +147,7 @@ def plot_search_progress(search: Any, ax: Axes | None = None, cost: str | None =
     ax.set_xlabel(cost)
     ax.locator_params("x", integer=cost != "seconds")
     _draw_runs(ax, report, spent)
+    ax.legend(fontsize="small")
     return ax
 
 
@@ -176,5 +178,3 @@ def _draw_runs(ax: Axes, report: SearchReport, positions: list[float]) -> None:
         ax.set_yscale("log")
     ax.margins(y=0.1)
     ax.set_ylabel(report.objective)
-    if report.trials:
-        ax.legend(fontsize="small")

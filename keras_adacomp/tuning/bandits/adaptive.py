@@ -40,15 +40,12 @@ WIDE_GAP = 0.07
 ELBOW_ROOM = 0.1
 # A replay is not worth a trial if it is expected to improve the answer by less than this.
 LEAST_GAIN = 2e-4
+# Nor is a paused run worth finishing, once no other can be started, for less than this.
 WORTH_FINISHING = 5e-3
+# Scouts are compared with each other, so most of the doubt about their final heights cancels.
 SCOUTS_DOUBT = 0.2
-WHOLE_DOUBT = 1.0
-PRICE = 1.0
-GAPS = 0
-WARP = 0
-WARP_Q = 0.5
-NEAR = 2
-MOVED = 0.7
+# What the epochs saved by going on are worth, against the gain expected from as many new ones.
+PRICE = 0.3
 
 
 @dataclass(frozen=True)
@@ -94,28 +91,15 @@ class AdaptiveZooming:
         if not _any_result(pulls):
             return _blind_choice(arms, domain, rng)
 
-        evidence, heights = evidence_of(pulls, domain, SCOUTS_DOUBT if scouting else WHOLE_DOUBT)
-        if WARP and scouting and domain.dimensions > 1 and len(evidence.heights) > 2:
-            above = evidence.heights - evidence.heights.min()
-            m = max(np.quantile(above, WARP_Q), 1e-3)
-            evidence = Evidence(
-                evidence.points,
-                WARP * np.log1p(above / m),
-                evidence.runs,
-                evidence.doubts * WARP / (m + above),
-                evidence.scatter,
-            )
+        evidence, heights = evidence_of(pulls, domain, SCOUTS_DOUBT if scouting else 1.0)
         surface = Surface(evidence, domain, rng)
         candidates = _candidates(evidence, arms, domain, rng)
         candidates = np.array([*trained, *candidates[: None if may_start else 0]])
         distances = domain.distances(candidates, points_of(arms))
         ranked, gap = rank_arms(arms), _gap_to_explore(len(pulls), arms, distances, domain)
-        if (
-            gap is not None
-            and ranked
-            and may_start
-            and (scouting or GAPS or domain.dimensions == 1)
-        ):
+        # Where there are scouts among several axes, the gaps are theirs.
+        explores = scouting or not trained or domain.dimensions == 1
+        if gap is not None and ranked and may_start and explores:
             return pull_at(candidates[gap])
 
         played = np.array([arm.plays > 0 or scouting for arm in arms])
@@ -207,11 +191,11 @@ def _candidates(
     everywhere = domain.sample(rng, CANDIDATES)
     if domain.dimensions == 1:
         return everywhere
-    shape = NEAR * CANDIDATES, domain.dimensions
+    shape = 2 * CANDIDATES, domain.dimensions
     near = rng.choice(evidence.points[:3], shape[0])
     moved = near + rng.standard_normal(shape) * rng.choice([0.05, 0.15, 0.3], (shape[0], 1))
     moved[:, domain.unordered] = rng.random((shape[0], len(domain.unordered)))
-    near = np.where(rng.random(shape) < MOVED, moved, near)
+    near = np.where(rng.random(shape) < 0.7, moved, near)
     return np.concatenate([everywhere, domain.snap(np.clip(near, 0, 1))])
 
 

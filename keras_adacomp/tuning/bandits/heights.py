@@ -21,8 +21,8 @@ GAP_KEPT = 0.7
 DOUBT = 0.25
 MISJUDGED = 2.0
 REFERENCES = 5
-FURTHEST = 0
-PACE = 0
+# A run's first epochs are mostly about how it starts. From this one, its pace is counted too.
+PACE_FROM = 3
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,15 @@ def final_heights(pulls: Sequence[Pull]) -> tuple[np.ndarray, np.ndarray]:
     heights, doubts = scale(losses), np.zeros(len(pulls))
 
     def outlook(pull: Pull, epoch: int) -> float:
-        before, now = scale([pull.after(max(epoch - 1, 1)), pull.after(epoch)])
-        return float(now - PACE * (before - now) * (epoch >= 3))
+        """Its height one epoch later, at its latest pace, which favours a slow starter."""
+        before, now = scale([pull.after(epoch - (epoch >= PACE_FROM)), pull.after(epoch)])
+        return float(2 * now - before)
 
     for i in np.flatnonzero(np.isfinite(lengths) & (lengths > 0)):
         heights[i] = outlook(pulls[i], len(pulls[i].curve))
     whole = max(len(pull.curve) for pull, far in zip(pulls, furthest, strict=True) if far)
     for epoch in np.unique(lengths[(lengths >= 0) & ~furthest])[::-1].astype(int):
-        ahead = np.flatnonzero(furthest if FURTHEST else lengths > epoch)
+        ahead = np.flatnonzero(lengths > epoch)
         ahead = ahead[np.argsort(heights[ahead], kind="stable")[:REFERENCES]]
         then = np.array([outlook(pulls[i], epoch) for i in ahead.tolist()])
         errors = heights[ahead] - GAP_KEPT * np.minimum(then - then[0], CEILING)

@@ -13,23 +13,22 @@ from .adaptive import AdaptiveZooming
 from .arms import Domain, Point, Pull, group_arms, rank_arms, replays_repeat
 from .heights import final_heights
 
-SCOUT_SHARE = 0.1
+SCOUT_SHARE = 0.1  # of a run
 LEAST_EPOCHS_TO_SCOUT = 4
-OPENING_SCOUTS = 4
-LATER_SCOUTS = 4
-RACE = 1.4
-RUNS_FOR_A_REPLAY = 6
-MOST_REPLAYS = 3
-RUNG = 2
-LAST = 1.5
+# For each axis in the first round, and for each axis but one in every later round.
+SCOUTS = 4
+RACE = 1.2  # whole runs that scouts leave, to finish the best of them
+LEAST_ROUND = 1.5  # whole runs. Where fewer would be left, this round takes them.
+# The last runs of a budget measure the noise: one for so many, and at most so many.
+RUNS_FOR_A_REPLAY, MOST_REPLAYS = 6, 3
 
 
 @dataclass(frozen=True)
 class Budget:
-    length: int
-    epochs: float = math.inf
-    starts: float = math.inf
-    runs: float = math.inf
+    length: int  # the epochs of a whole run
+    epochs: float = math.inf  # that are left
+    starts: float = math.inf  # likewise
+    runs: float = math.inf  # the size of the whole budget, in whole runs
 
     @property
     def allows_a_run(self) -> bool:
@@ -39,7 +38,7 @@ class Budget:
 class Order(NamedTuple):
     point: Point
     scout: bool = False
-    resumes: int | None = None
+    resumes: int | None = None  # the position of the paused run that is to go on
 
 
 def scout_epochs(length: int) -> int:
@@ -47,11 +46,9 @@ def scout_epochs(length: int) -> int:
 
 
 def is_rung(epoch: int, length: int, domain: Domain) -> bool:
-    return (
-        domain.dimensions > 1
-        and epoch <= length / 2
-        and epoch in [scout_epochs(length) * RUNG**n for n in range(1, 4)]
-    )
+    """Whether to compare a run with the paused ones now. To swap them costs a start, so seldom."""
+    rungs = 2 * scout_epochs(length), 4 * scout_epochs(length)
+    return domain.dimensions > 1 and epoch in rungs and epoch <= length / 2
 
 
 def plan(
@@ -61,13 +58,13 @@ def plan(
     budget: Budget,
     rng: np.random.Generator,
 ) -> Order | None:
-    length = budget.length
-    may_start = budget.allows_a_run
+    """Returns what to train next, or `None` if nothing that is worth it fits the budget."""
+    length, may_start = budget.length, budget.allows_a_run
     if may_start and (leader := _leader_to_replay(pulls, budget)):
         return Order(leader)
-    if may_start and _wants_scout(pulls, domain, budget):
-        if scout := bandit.ask(pulls, domain, rng, scouting=True):
-            return Order(scout.point, scout=True)
+    scouting = may_start and _wants_scout(pulls, domain, budget)
+    if scouting and (scout := bandit.ask(pulls, domain, rng, scouting=True)):
+        return Order(scout.point, scout=True)
     paused = {
         pull.point: position
         for position, pull in enumerate(pulls)
@@ -77,7 +74,7 @@ def plan(
         return None
     trained = {point: len(pulls[i].curve) / length for point, i in paused.items()}
     choice = bandit.ask(pulls, domain, rng, may_start=may_start, trained=trained)
-    return choice and Order(choice.point, resumes=paused.get(choice.point))
+    return Order(choice.point, resumes=paused.get(choice.point)) if choice else None
 
 
 def most_likely(pulls: Sequence[Pull]) -> list[int]:
@@ -108,10 +105,10 @@ def _leader_to_replay(pulls: Sequence[Pull], budget: Budget) -> Point | None:
 def _wants_scout(pulls: Sequence[Pull], domain: Domain, budget: Budget) -> bool:
     length, scouts = budget.length, sum(pull.scout for pull in pulls)
     finished = sum(pull.has_result and not pull.stopped for pull in pulls)
-    later = LATER_SCOUTS * (domain.dimensions - 1)
-    quota = OPENING_SCOUTS * domain.dimensions + later * finished
+    later = SCOUTS * (domain.dimensions - 1)
+    quota = SCOUTS * domain.dimensions + later * finished
     spare = budget.epochs - (RACE + _replays_due(pulls, budget)) * length
-    if spare < LAST * length:
+    if spare < LEAST_ROUND * length:
         quota += later
     return (
         scouts < quota

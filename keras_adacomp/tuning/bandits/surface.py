@@ -6,6 +6,7 @@ noise. Valleys and Gaussian-process kernels are drawn from a prior and weighed b
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,18 +14,15 @@ import numpy as np
 from .arms import Domain
 from .heights import CEILING
 
-VALLEYS = 1536
-KERNELS = 32
+# For one axis and for several, where a few kernels are fitted and not only drawn.
+VALLEYS, KERNELS = (1536, 192), (32, 16)
 COMPONENTS = 192
 MOVES = 12
-REDRAW = 2
-LENGTHS = 0.4, 6
-RATE_LENGTHS = 0.2, 2
-SIZES = 0.07, 1.2
+REDRAWN = 2  # of a kernel's numbers, on average, in one move
 # The width taken for an axis that is not on a log scale.
 DEFAULT_DECADES = 4.0
-# How far a height may stray from any valley, as a share of that height.
-WALL_ROUGHNESS = 0.26
+# How far a height may stray from any valley, as a share of that height: likewise.
+WALL_ROUGHNESS = 0.26, 0.38
 
 
 @dataclass(frozen=True)
@@ -42,27 +40,29 @@ class Valleys:
     """Height against log rate: a slow fall as the rate rises, a floor, then a steeper wall."""
 
     def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
+        count = VALLEYS[domain.dimensions > 1]
+
         def around(median: float, spread: float) -> np.ndarray:
-            return median * np.exp(spread * rng.standard_normal((VALLEYS, 1)))
+            return median * np.exp(spread * rng.standard_normal((count, 1)))
 
         self.axis = domain.rate_axis
         self.decades = domain.decades or DEFAULT_DECADES
-        self.centre = np.linspace(-0.02, 1.02, VALLEYS)[:, None]
+        self.centre = np.linspace(-0.02, 1.02, count)[:, None]
         depth = around(1.0, 0.45)
         plateau = np.minimum(around(1.7, 0.7), CEILING)
         if domain.dimensions > 1:  # among several axes, the rate may not be what matters
-            depth[rng.random(VALLEYS) < 0.3] = 0
+            depth[rng.random(count) < 0.3] = 0
         # Each side has its height one decade out, and the power by which it grows.
         slope = depth * around(0.11, 0.6), around(1.6, 0.13)
         wall = depth * around(0.4, 0.8), around(2.3, 0.2)
         # Some walls are cliffs, as where plain SGD diverges or every unit dies.
-        wall[0][rng.random(VALLEYS) < 0.15] *= 8
+        wall[0][rng.random(count) < 0.15] *= 8
         # Often both sides level off at chance, but a wall may also explode or stay low.
-        own_limit = rng.random((VALLEYS, 1)) < 0.4
+        own_limit = rng.random((count, 1)) < 0.4
         overflow = np.where(own_limit, np.minimum(around(2.0, 1.3), CEILING), plateau)
         self.sides = np.array([(*slope, plateau), (*wall, overflow)], dtype=np.float32)
         # Not every axis is a rate, so some valleys face the other way.
-        self.facing = np.where(rng.random((VALLEYS, 1)) < 0.01, -1.0, 1.0)
+        self.facing = np.where(rng.random((count, 1)) < 0.01, -1.0, 1.0)
 
     def __call__(self, points: np.ndarray, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Returns one row of heights for each valley."""
@@ -84,15 +84,17 @@ class Kernels:
 
     def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
         self.domain = domain
-        sizes = (0.02, 0.3) if domain.dimensions == 1 else SIZES
-        lengths = [
-            RATE_LENGTHS if i == domain.rate_axis else LENGTHS for i in range(domain.dimensions)
-        ]
         if domain.dimensions == 1:
-            lengths = [(0.12, 0.5) if domain.rate_axis == 0 else (0.2, 2.5)]
-        self.bounds = np.log([(0.003, 0.1), sizes, *lengths]).T
+            ranges = [(0.02, 0.3), (0.12, 0.5) if domain.rate_axis == 0 else (0.2, 2.5)]
+        else:
+            # Points lie further apart among more axes, and so must the lengths that link them.
+            shortest = [0.08 if i == domain.rate_axis else 0.13 for i in range(domain.dimensions)]
+            lengths = math.sqrt(domain.dimensions) * np.array(shortest)
+            ranges = [(0.1, 3.0), *zip(lengths, 28 * lengths, strict=True)]
+        self.bounds = np.log([(0.003, 0.1), *ranges]).T
         # One row for each kernel: the logarithms of its noise, size and lengths.
-        self.logs = rng.permuted(np.linspace(*self.bounds, KERNELS), axis=0)
+        count = KERNELS[domain.dimensions > 1]
+        self.logs = rng.permuted(np.linspace(self.bounds[0], self.bounds[1], count), axis=0)
         self.logs[:2, 0] = np.log([0.2, 0.4])
         self.bounds[1, 0] = np.log(0.4)
 
@@ -120,9 +122,9 @@ class Surface:
         self._gaps = self.kernels.squared_gaps(self.points, self.points)
         residuals = evidence.heights - self.valleys(self.points)
         log_weights = self._weigh(residuals)
-        if domain.dimensions > 1 and MOVES:
+        if domain.dimensions > 1:
             # In many axes a fixed sample has no kernel that fits, so it is moved to where they do.
-            kernel_of, valley_of = _draw(log_weights, KERNELS)
+            kernel_of, valley_of = _draw(log_weights, len(log_weights))
             self._move(self.kernels.logs[kernel_of], residuals[valley_of], rng)
             log_weights = self._weigh(residuals)
             log_weights -= np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
@@ -134,7 +136,8 @@ class Surface:
         evidence = self.evidence
         above = evidence.heights - evidence.heights.min()
         # Runs on a wall are noisier than runs on the floor.
-        noise = np.exp(2 * logs[:, :1]) + (WALL_ROUGHNESS * above) ** 2
+        roughness = WALL_ROUGHNESS[self.kernels.domain.dimensions > 1]
+        noise = np.exp(2 * logs[:, :1]) + (roughness * above) ** 2
         variances = noise / evidence.runs + evidence.doubts**2
         covariance = Kernels.covariance(logs, self._gaps) + variances[:, :, None] * np.eye(
             len(above)
@@ -160,7 +163,7 @@ class Surface:
 
         misfit, (low, high) = misfit_of(logs), self.kernels.bounds
         for _ in range(MOVES):
-            redrawn = rng.random(logs.shape) < REDRAW / logs.shape[1]
+            redrawn = rng.random(logs.shape) < REDRAWN / logs.shape[1]
             proposal = np.where(redrawn, rng.uniform(low, high, logs.shape), logs)
             proposed = misfit_of(proposal)
             taken = proposed - misfit < 2 * rng.exponential(size=len(logs))
@@ -191,6 +194,5 @@ class Surface:
 def _draw(log_weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the kernel and the valley of evenly spaced draws."""
     weights = np.cumsum(np.exp(log_weights - log_weights.max()))
-    return np.divmod(
-        np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1]), VALLEYS
-    )
+    drawn = np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1])
+    return np.divmod(drawn, log_weights.shape[1])
