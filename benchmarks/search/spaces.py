@@ -1,6 +1,6 @@
 """Times real Keras searches of six to eight hyperparameters, with choices and conditions.
 
-KERAS_BACKEND=jax python -m benchmarks.search.spaces --data-dir DATA [SEARCHER ...]
+KERAS_BACKEND=tensorflow python -m benchmarks.search.spaces --data-dir DATA [SEARCHER ...]
 """
 
 import argparse

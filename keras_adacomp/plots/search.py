@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 from ..tuning import SearchReport, search_report
 
@@ -115,6 +116,11 @@ def _draw_effect(ax: Axes, report: SearchReport, name: str, effect: Effect) -> N
     best = [place(report.best.values.get(name))], np.array([report.best.mean])
     ax.scatter(*best, 200, marker="*", color="C2", zorder=3, label="best")
     ax.set_xscale("log" if effect.log_scale else "linear")
+    if effect.log_scale:
+        ax.xaxis.set_minor_formatter("")
+        if choices[-1] < 30 * choices[0]:  # too narrow for a tick at each power of ten
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
     if not effect.ordered:
         ax.set_xticks(range(len(choices)), list(map(str, choices)), parse_math=False)
         ax.set_xlim(-0.5, len(choices) - 0.5)

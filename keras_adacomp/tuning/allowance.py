@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 
 from .bandit_oracle import check_positive
 from .bandits.planner import Budget
@@ -20,6 +21,8 @@ class Allowance:
     max_total_epochs: int | None
     max_minutes: float | None
     expected_epochs: int = 1  # of a trial, until one has been heard
+    _last_epochs: dict[str, float] = field(default_factory=dict)  # when each run's ended
+    _timed: list[float] = field(default_factory=list)  # epochs that did not include a start
 
     def __post_init__(self) -> None:
         limits = {
@@ -58,6 +61,20 @@ class Allowance:
     def _spent(self) -> int:
         return sum(run.epochs for run in self._runs)
 
+    def time_epoch(self, trial_id: str, first: bool) -> None:
+        """Notes that an epoch has ended, maybe the first since its run started or went on."""
+        if not first:
+            self._timed.append(self.store.seconds - self._last_epochs[trial_id])
+        self._last_epochs[trial_id] = self.store.seconds
+
+    def _costs(self) -> tuple[float, float]:
+        """The seconds that an epoch takes, and that starting a run does, compiling included."""
+        spent, seconds = self._spent(), self.store.seconds
+        if not spent:
+            return math.inf, 0.0
+        epoch = min(statistics.fmean(self._timed or [math.inf]), seconds / spent) or 1e-9
+        return epoch, (seconds - epoch * spent) / len(self._runs)
+
     def _seconds_left(self) -> float:
         return 60 * (self.max_minutes or math.inf) - self.store.seconds
 
@@ -72,8 +89,8 @@ class Allowance:
         starts = (self.max_trials or math.inf) - len(self._runs)
         seconds = self._seconds_left()
         if self.max_minutes and (spent or seconds <= 0):
-            # Starting a run takes time too, so a short one overstates what a whole one costs.
-            in_time = seconds * spent / self.store.seconds
+            epoch, start = self._costs()
+            in_time = (seconds - 2 * start) / epoch  # for the next run, and for finishing the best
             tried = any(not run.scout or run.outcome == "finished" for run in self._runs)
             last_chance = seconds > 0 or not tried
             epochs = min(epochs, max(in_time, length if last_chance else 0))
@@ -89,17 +106,18 @@ class Allowance:
         """The share spent of the budget that is nearest its end, in words, and the seconds left."""
         runs, spent, seconds = self._runs, self._spent(), self.store.seconds
         pace = seconds / spent if spent else math.inf
+        epoch, start = self._costs()
         found = []
         if self.max_trials:
             whole = [run.seconds for run in runs if run.outcome == "finished"]
-            each = statistics.fmean(whole) if whole else pace * self._length()
+            each = statistics.fmean(whole) if whole else start + epoch * self._length()
             ended = sum(run.order is not None for run in runs)
             left = each * (self.max_trials - ended)
             found.append((ended / self.max_trials, f"{len(runs)}/{self.max_trials} trials", left))
         if most := self.max_total_epochs:
             found.append((spent / most, f"{spent}/{most} epochs", pace * (most - spent)))
         if minutes := self.max_minutes:
-            words = f"{seconds / 60:.1f}/{minutes:g} minutes"
+            words = f"{timedelta(seconds=round(seconds))} of {minutes:g} min"
             found.append((seconds / (60 * minutes), words, self._seconds_left()))
         share, words, _ = max(found)
         return share, words, min((left for *_, left in found if math.isfinite(left)), default=None)

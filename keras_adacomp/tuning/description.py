@@ -5,7 +5,7 @@ Only what two descriptions both have is compared, since each Keras release adds 
 
 from __future__ import annotations
 
-import contextlib
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,29 +14,33 @@ import keras
 from ..training import keras_private
 
 # These differ between runs of one script, or do not change what a trial scores.
-IGNORED = {"name", "seed", "shared_object_id", "module", "registered_name", "verbose", "callbacks"}
-LONGEST_TEXT = 40  # longer text is compiled code or a path
+IGNORED = {"name", "seed", "verbose", "callbacks"}
 LONGEST_LIST = 16
+SETTINGS = keras.Optimizer | keras.Loss | keras.Regularizer | keras.Initializer
 
 
 def of_model(model: Any) -> dict[str, Any]:
     if not isinstance(model, keras.Model):
         return {}
     layers = keras_private.all_layers(model)
-    found: dict[str, Any] = {"layers": ", ".join(type(layer).__name__ for layer in layers[1:])}
-    found["weight shapes"] = str([tuple(weight.shape) for weight in model.weights])
-    parts = {f"{type(layer).__name__} {n}": layer for n, layer in enumerate(layers) if n}
+    found = {
+        "layers": ", ".join(type(layer).__name__ for layer in layers[1:]),
+        "weight shapes": str([tuple(weight.shape) for weight in model.weights]),
+    }
+    for number, layer in enumerate(layers):
+        found.update(_settings(f"layer {number} ({type(layer).__name__})", layer))
     for name in "optimizer", "loss":
-        part = parts[name] = getattr(model, name, None)
-        found[name] = (
-            part if isinstance(part, str) else getattr(part, "__name__", type(part).__name__)
-        )
-    for name, part in parts.items():
-        # A layer's config would repeat those of the layers inside it.
-        if hasattr(part, "get_config") and not isinstance(part, keras.Model):
-            with contextlib.suppress(NotImplementedError):
-                found.update(_flat(name, part.get_config()))
+        found.update(_flat(name, getattr(model, name, None)))
     return found
+
+
+def _settings(path: str, part: Any) -> Iterator[tuple[str, str]]:
+    """Not from `get_config`, which a layer may lack, and which imports TensorFlow."""
+    for name in sorted(inspect.signature(type(part).__init__).parameters.keys() - IGNORED):
+        if name in vars(part):
+            yield from _flat(f"{path} {name}", vars(part)[name])
+    if isinstance(part, keras.Optimizer):
+        yield f"{path} learning_rate", f"{keras.ops.convert_to_numpy(part.learning_rate):.4g}"
 
 
 def of_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,10 +59,14 @@ def _flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, int | float | None):
         yield path, str(value)
     elif isinstance(value, str):
-        if len(value) <= LONGEST_TEXT and "/" not in value:
-            yield path, value
+        yield path, "a path" if "/" in value or "\\" in value else value
     elif hasattr(value, "shape"):
         yield f"{path} shape", str(tuple(value.shape))
+    elif inspect.isfunction(value):
+        yield path, value.__name__
+    elif isinstance(value, SETTINGS):
+        yield path, type(value).__name__
+        yield from _settings(path, value)
 
 
 def difference(stored: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 COUNTS = ("runs", "diverged", "stopped", "failed")
+ARMS_FOR_AN_EFFECT = 3
 
 
 class SearchWarning(UserWarning):
@@ -119,7 +120,11 @@ class SearchReport:
             lines.append(f"The noise of one run is {self.noise:.2g} ({source}).")
         if len(self.effects) > 1:
             width = max(map(len, self.effects))
-            lines.append("What matters:")
+            few = len(self.arms) < ARMS_FOR_AN_EFFECT * len(self.effects)
+            caution = ", which is too few to rely on" if few else ""
+            lines.append(
+                f"What matters, as modelled from {len(self.arms)} configurations{caution}:"
+            )
             lines += [f"  {name:{width}} {effect}" for name, effect in self.effects.items()]
         elif self.good_range:
             low, high = map(shown, self.good_range)

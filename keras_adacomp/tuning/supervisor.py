@@ -109,6 +109,7 @@ class Supervisor(BanditOracle):
             run.folds += [len(run.curve)] if metrics.get(NEW_MODEL) else []
             return TrialStatus.RUNNING
         self._note_epoch(run, metrics)
+        self.allowance.time_epoch(trial_id, first=run.epochs in (1, run.paused_at + 1))
         if self.progress.live:
             self.show_progress(trial_id)
         if stopping.exploded(run.fold_curves(self.sign)[-1] or run.training_losses[-run.epochs :]):

@@ -16,10 +16,10 @@ TOLERANCE = 0.05
 
 
 def measure(pulls: Sequence[Pull], domain: Domain, noise: float) -> list[tuple[float, np.ndarray]]:
-    """Returns each axis's share of the variance along the axes, and its good coordinates."""
+    """Returns each axis's share of the axes' standard deviations, and its good coordinates."""
     evidence, _ = evidence_of(pulls, domain, SCOUTS_DOUBT)
     surface = Surface(evidence, domain, np.random.default_rng(0))
-    variances, good = [], []
+    spreads, good = [], []
     for axis, levels in enumerate(domain.levels):
         grid = np.linspace(0, 1, int(levels if axis in domain.unordered else min(levels, GRID)))
         moved = np.repeat(surface.points[:, None], len(grid), axis=1)
@@ -30,8 +30,8 @@ def measure(pulls: Sequence[Pull], domain: Domain, noise: float) -> list[tuple[f
         moved = moved[active if active.any() else slice(None)][:SETTINGS]
         heights = surface.predict(moved.reshape(-1, domain.dimensions))[0]
         heights = heights.reshape(-1, len(grid)).mean(0)
-        variances.append(heights.var())
-        near = heights <= heights.min() + max(TOLERANCE, 2 * noise)
+        spreads.append(heights.std())
+        near = heights <= heights.min() + max(TOLERANCE, noise)
         good.append(np.union1d(grid[near], surface.points[:1, axis][active[:1]]))
-    total = sum(variances) or 1.0
-    return [(float(each / total), where) for each, where in zip(variances, good, strict=True)]
+    total = sum(spreads) or 1.0
+    return [(float(each / total), where) for each, where in zip(spreads, good, strict=True)]

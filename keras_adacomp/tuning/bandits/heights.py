@@ -72,13 +72,13 @@ def final_heights(pulls: Sequence[Pull]) -> tuple[np.ndarray, np.ndarray]:
         before, now = scale([pull.after(epoch - (epoch >= PACE_FROM)), pull.after(epoch)])
         return float(2 * now - before)
 
-    for i in np.flatnonzero(np.isfinite(lengths) & (lengths > 0)):
+    for i in map(int, np.flatnonzero(np.isfinite(lengths) & (lengths > 0))):
         heights[i] = outlook(pulls[i], len(pulls[i].curve))
     whole = max(len(pull.curve) for pull, far in zip(pulls, furthest, strict=True) if far)
     for epoch in np.unique(lengths[(lengths >= 0) & ~furthest])[::-1].astype(int):
         ahead = np.flatnonzero(lengths > epoch)
         ahead = ahead[np.argsort(heights[ahead], kind="stable")[:REFERENCES]]
-        then = np.array([outlook(pulls[i], epoch) for i in ahead.tolist()])
+        then = np.array([outlook(pulls[i], epoch) for i in map(int, ahead)])
         errors = heights[ahead] - GAP_KEPT * np.minimum(then - then[0], CEILING)
         rows = lengths == epoch
         gaps = GAP_KEPT * np.minimum(heights[rows] - then[0], CEILING)
