@@ -10,17 +10,13 @@ import keras
 import numpy as np
 
 from benchmarks import models, records
+from benchmarks.counts import compiled_step
 from keras_adacomp import Adacomp, TwoPhase
 
 
 def _waits_on_jax(model: keras.Model, batch: tuple) -> int:
     """The operations in the compiled step for which XLA reads the device or calls the host."""
-    import jax
-
-    groups = ("trainable_variables", "non_trainable_variables")
-    variables = [*(getattr(model, g) for g in groups), model.optimizer.variables]
-    state = tuple([v.value for v in group] for group in (*variables, model.metrics_variables))
-    program = jax.jit(model.train_step).lower(state, batch).compile().as_text()
+    program = compiled_step(model, batch).as_text()
     return len(re.findall(r" (?:conditional|while|outfeed|send)\(|python_\w*callback", program))
 
 

@@ -49,4 +49,5 @@ def test_links_lead_somewhere(path):
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_tables_come_from_the_records(path):
+    assert text(path).count("<!-- end -->") == len(PAGES[path])
     assert fill(text(path), PAGES[path]) == text(path), "run `python -m benchmarks.report`"

@@ -1,7 +1,8 @@
-"""Rewrites the tables of the README and the docs: python -m benchmarks.report"""
+"""Rewrites the tables and the figures of the README and the docs: python -m benchmarks.report"""
 
-from benchmarks.report import PAGES
+from benchmarks.report import PAGES, ROOT, search
 from benchmarks.tables import fill
 
 for path, tables in PAGES.items():
     path.write_text(fill(path.read_text(encoding="utf-8"), tables), encoding="utf-8")
+search.figure().savefig(ROOT / "docs" / "figures" / "search.png")

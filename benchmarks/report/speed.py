@@ -39,4 +39,16 @@ def start_up() -> str:
     return table(header, sorted(rows))
 
 
-TABLES = cpu, start_up
+def counts() -> str:
+    rows = []
+    for name, label in ("adam", "Adam"), ("base_adam", CASES["fit"]), ("default", CASES["default"]):
+        found = {
+            key: value for run in select("counts", optimizer=name) for key, value in run.items()
+        }
+        rows.append(
+            [label, f"{found['passes']:.1f}", f"{found['copies']:.1f}", found["operations"]]
+        )
+    return table(["Optimizer", "Passes over the weights", "Temporary copies", "Operations"], rows)
+
+
+TABLES = cpu, counts, start_up

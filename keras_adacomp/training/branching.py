@@ -76,6 +76,28 @@ def _choose(flag: Tensor, compute: Callable[[], list], otherwise: list) -> list:
         return ops.cond(flag, branch, lambda: otherwise)
 
 
+class _Masked(keras.StatelessScope):
+    """Masks each assignment as it is made, so that nothing later needs a variable's old value.
+
+    XLA can then update in place, where one mask at the end has it copy every variable first.
+    """
+
+    def __init__(self, flag: Tensor) -> None:
+        super().__init__(initialize_variables=False)
+        self.flag = flag
+        self.assigned: dict[int, keras.Variable] = {}
+
+    def get_current_value(self, variable: keras.Variable) -> Tensor | None:
+        if id(variable) in self.assigned or self.original_scope is None:
+            return super().get_current_value(variable)
+        return self.original_scope.get_current_value(variable)
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        variable, value = update
+        super().add_update((variable, scalars.select(self.flag, value, variable.value)))
+        self.assigned[id(variable)] = variable
+
+
 def when(
     flag: Tensor,
     action: Callable[[], list | None],
@@ -92,6 +114,12 @@ def when(
 
     if scalars.on_host(flag) or NAME != "jax" and can_branch():
         return _choose(flag, act, [*otherwise])
+    if NAME == "jax" and not can_branch() and not otherwise:
+        with _Masked(flag) as scope:
+            action()
+        for variable in scope.assigned.values():
+            variable.assign(scope.state_mapping[id(variable)])
+        return []
     # Under a JAX trace or a mask no assignment is conditional, so the outcome is assigned after.
     variables = written()
 

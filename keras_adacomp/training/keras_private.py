@@ -1,5 +1,6 @@
 """Every private name of Keras that we call. Two classes also override `_backend_update_step`."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,6 +37,14 @@ def is_purged(variable: keras.Variable) -> bool:
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     """Nested ones included."""
     return model._flatten_layers()
+
+
+def calling_list() -> keras.callbacks.CallbackList:
+    """The list that is calling a callback's hook. Keras gives a callback no other way to it."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), keras.callbacks.CallbackList):
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame else keras.callbacks.CallbackList()
 
 
 def start_at(model: keras.Model, epoch: int | None) -> None:

@@ -51,12 +51,15 @@ class Allowance:
         return list(self.store.runs.values())
 
     def _length(self) -> int:
-        return max((run.planned_epochs for run in self._runs), default=0) or self.expected_epochs
+        """A run that was stopped may have overstated the calls of `fit` that it skipped."""
+        known = self._has_answer()
+        runs = [run for run in self._runs if run.outcome != "stopped" or not known]
+        return max((run.planned_epochs for run in runs), default=0) or self.expected_epochs
 
     def first_fit(self, run: Run) -> int:
         """The epochs that a run's first model will train for, which `EarlyStopping` may cut."""
         whole = [min(r.folds or [r.epochs]) for r in self._runs if r.outcome == "finished"]
-        return min(max(whole, default=run.planned_epochs), run.planned_epochs)
+        return min(max(whole, default=run.first_fit), run.first_fit)
 
     def _spent(self) -> int:
         return sum(run.epochs for run in self._runs)
@@ -91,8 +94,8 @@ class Allowance:
         if self.max_minutes and (spent or seconds <= 0):
             epoch, start = self._costs()
             in_time = (seconds - 2 * start) / epoch  # for the next run, and for finishing the best
-            tried = any(not run.scout or run.outcome == "finished" for run in self._runs)
-            last_chance = seconds > 0 or not tried
+            last_chance = seconds > 0 or not self._has_answer()
+            starts = 0 if seconds <= 0 and self._runs else starts
             epochs = min(epochs, max(in_time, length if last_chance else 0))
         runs = min(self.max_trials or math.inf, (spent + promised + epochs) / length)
         return Budget(length, epochs, starts, runs)

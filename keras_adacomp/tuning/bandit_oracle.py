@@ -116,6 +116,7 @@ class BanditOracle(kt.Oracle):
         ended = {name: run.order for name, run in self.runs.items() if run.order is not None}
         taken = ended.keys() | {trial.trial_id for trial in self.ongoing_trials.values()}
         state = {
+            "run_times": {},  # or a pause would use up a retry
             "start_order": list(self.trials),
             "end_order": sorted(ended, key=ended.__getitem__),
             "retry_queue": [name for name in reversed(self.trials) if name not in taken],
@@ -184,7 +185,8 @@ class BanditOracle(kt.Oracle):
             run = self.runs[trial.trial_id]
             run.outcome = "running"
             run.rewind(run.paused_at)
-            run.planned_epochs *= bool(run.paused_at)
+            if not run.paused_at:
+                run.planned_epochs = run.first_fit = 0
             self._started[trial.trial_id] = monotonic()
             values = {**trial.hyperparameters.values, **run.values}
             # Left out, an unchecked hyperparameter is declared anew, with today's range.

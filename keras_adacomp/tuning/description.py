@@ -23,12 +23,13 @@ def of_model(model: Any) -> dict[str, Any]:
     if not isinstance(model, keras.Model):
         return {}
     layers = keras_private.all_layers(model)
-    found = {
-        "layers": ", ".join(type(layer).__name__ for layer in layers[1:]),
-        "weight shapes": str([tuple(weight.shape) for weight in model.weights]),
-    }
+    found = {"layers": ", ".join(type(layer).__name__ for layer in layers[1:])}
     for number, layer in enumerate(layers):
-        found.update(_settings(f"layer {number} ({type(layer).__name__})", layer))
+        path = f"layer {number} ({type(layer).__name__})"
+        found.update(_settings(path, layer))
+        # A layer that outlives the trials may have no weights until the first has run.
+        if layer.weights and not keras_private.all_layers(layer)[1:]:
+            found[f"{path} shape"] = str([tuple(weight.shape) for weight in layer.weights])
     for name in "optimizer", "loss":
         found.update(_flat(name, getattr(model, name, None)))
     return found

@@ -15,7 +15,7 @@ import numpy as np
 
 from .project import BEST_WEIGHTS
 
-WEIGHTS, NOTES = "last.weights.h5", "notes.json"
+WEIGHTS, NOTES, ARRAYS = "last.weights.h5", "notes.json", "callbacks.npz"
 
 
 def can_pause(model: keras.Model) -> bool:
@@ -27,11 +27,21 @@ def can_pause(model: keras.Model) -> bool:
 def save(folder: Path, model: keras.Model, callbacks: Sequence[Any], logs: list[dict]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model.save_weights(folder / WEIGHTS)
+    counters: dict[str, Any] = {}
+    arrays: dict[str, Any] = {}
+    for name, callback in _named(callbacks).items():
+        public = {k: v for k, v in vars(callback).items() if k[0] != "_" and k != "verbose"}
+        # Such as the patience that `EarlyStopping` has used, and its best weights.
+        counters[name] = {k: v for k, v in public.items() if isinstance(v, numbers.Real)}
+        for key, value in public.items():
+            if isinstance(value, list) and all(isinstance(each, np.ndarray) for each in value):
+                arrays |= {f"{name}/{key}/{n}": array for n, array in enumerate(value)}
+    np.savez(folder / ARRAYS, **arrays)
     notes = {
         "weights": len(model.weights),
         "build_config": model.get_build_config(),
         "optimizer_built": model.optimizer.built,
-        "callbacks": [[type(each).__name__, _counters(each)] for each in callbacks],
+        "callbacks": counters,
         "logs": logs,
     }
     (folder / NOTES).write_text(json.dumps(notes, default=lambda array: np.asarray(array).tolist()))
@@ -49,9 +59,12 @@ def restore(folder: Path, model: keras.Model, callbacks: Sequence[Any]) -> list[
     if notes["optimizer_built"] and not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     model.load_weights(folder / WEIGHTS)
-    for callback, (kind, counters) in zip(callbacks, notes["callbacks"], strict=False):
-        if type(callback).__name__ == kind:
-            vars(callback).update(counters)
+    with np.load(folder / ARRAYS) as arrays:
+        for name, array in arrays.items():
+            owner, key, _ = name.split("/")
+            notes["callbacks"][owner].setdefault(key, []).append(array)
+    for name, callback in _named(callbacks).items():
+        vars(callback).update(notes["callbacks"].get(name, {}))
     _guard_best_weights(folder)
     for epoch in notes["logs"]:
         epoch["logs"] = {
@@ -60,13 +73,11 @@ def restore(folder: Path, model: keras.Model, callbacks: Sequence[Any]) -> list[
     return notes["logs"]
 
 
-def _counters(callback: Any) -> dict[str, Any]:
-    """Such as the patience that `EarlyStopping` has used, and the best score that was saved."""
-    return {
-        name: value
-        for name, value in vars(callback).items()
-        if isinstance(value, numbers.Real) and not name.startswith("_")
-    }
+def _named(callbacks: Sequence[Any]) -> dict[str, Any]:
+    # A CSVLogger's flags are about the file that it has just opened.
+    callbacks = [each for each in callbacks if not isinstance(each, keras.callbacks.CSVLogger)]
+    kinds = [type(each).__name__ for each in callbacks]
+    return {f"{kind} {kinds[:n].count(kind)}": callbacks[n] for n, kind in enumerate(kinds)}
 
 
 def _guard_best_weights(folder: Path) -> None:

@@ -33,6 +33,7 @@ class Run:
     training_losses: list[float] = field(default_factory=list)
     curve: list[float] = field(default_factory=list)  # the objective after each epoch
     folds: list[int] = field(default_factory=list)  # the epochs before each model but the first
+    first_fit: int = 0  # the epochs planned for its first call of `fit`
     paused_at: int = 0  # the epoch from which it can go on
     given_up: bool = False  # it was once stopped as hopeless
     unused: list[str] = field(default_factory=list)  # the values that it never read

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class Reporter(keras.callbacks.Callback):
         self.oracle, self.trial_id, self.folder = oracle, trial.trial_id, folder
         self.paused_at = trial.hyperparameters.values.get(PAUSED_AT, 0)
         self.strategy = strategy
-        self.others: list[Any] = []  # the callbacks beside this one
+        self._others: list[Any] = []
         self.fits, self.epochs, self.stopped = 0, 0, False
         self._planned = self._planned_before = 0
         self._logs: list[dict] = []
@@ -37,6 +38,24 @@ class Reporter(keras.callbacks.Callback):
 
     def __deepcopy__(self, memo: Any) -> Reporter:
         return self  # a copy would report to a copy of the oracle
+
+    def set_model(self, model: keras.Model) -> None:
+        """Moves to the end of the callbacks, so that a pause has all that they did in its epoch."""
+        super().set_model(model)
+        callbacks = keras_private.calling_list()
+        self._others = [each for each in callbacks.callbacks if each is not self]
+        callbacks.callbacks = [*self._others, self]
+        for each in self._others:
+            if self.paused_at and not self.fits and isinstance(each, keras.callbacks.CSVLogger):
+                each.append = True
+
+    def last_result(self) -> dict[str, Any]:
+        logs, objective = self._logs[-1]["logs"], self.oracle.objective
+        numbers = {name: value for name, value in logs.items() if isinstance(value, float)}
+        return {
+            **numbers,
+            objective.name: objective.get_value(logs) if objective.has_value(logs) else math.nan,
+        }
 
     def _tell(self, news: dict[str, Any]) -> str:
         news = {supervisor.PLANNED_EPOCHS: self._planned, **news}
@@ -51,23 +70,21 @@ class Reporter(keras.callbacks.Callback):
         if self.fits == 1 and self.paused_at:
             with kt.engine.tuner.maybe_distribute(self.strategy):
                 folder = pause_folder(self.folder, self.paused_at)
-                self._logs = pausing.restore(folder, model, self._others())
+                self._logs = pausing.restore(folder, model, self._others)
             self.epochs = len(self._logs)
             if self._logs:
                 keras_private.start_at(model, self._logs[-1]["epoch"] + 1)
         elif self.fits > 1:
             self._planned_before = self._planned
             new_model = self._last_model() is not model
-            self._planned += self.params["epochs"] if new_model else 0
+            # At most: its `initial_epoch` is not known unless it trains.
+            self._planned += self.params["epochs"] if new_model or self.stopped else 0
             self.stopped |= self._tell({supervisor.NEW_MODEL: new_model}) != TrialStatus.RUNNING
             if self.stopped:
                 keras_private.start_at(model, self.params["epochs"])
             else:
                 self._logs = []
         self._last_model = weakref.ref(model)
-
-    def _others(self) -> list[Any]:
-        return [each for each in self.others if each is not self]
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if not self._begun:
@@ -101,6 +118,6 @@ class Reporter(keras.callbacks.Callback):
         status = self._tell(news)
         if status == supervisor.PAUSE:
             folder = pause_folder(self.folder, self.epochs)
-            pausing.save(folder, self.model, self._others(), self._logs)
+            pausing.save(folder, self.model, self._others, self._logs)
         if status != TrialStatus.RUNNING:
             self.stopped = self.model.stop_training = True

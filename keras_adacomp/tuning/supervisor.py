@@ -20,7 +20,7 @@ from .bandits import planner, stopping
 from .bandits.adaptive import AdaptiveZooming
 from .bandits.arms import Pull
 from .oracles import zooming
-from .project import Run
+from .project import BEST_WEIGHTS, Run
 
 PLANNED_EPOCHS = "tuner/planned_epochs"  # in all of the trial's calls of `fit` so far
 EPOCH = "tuner/epoch"  # counted through those calls; absent as a call begins
@@ -103,7 +103,11 @@ class Supervisor(BanditOracle):
         if run.outcome != "running":
             return STOP
         if EPOCH not in metrics:
-            if metrics.get(NEW_MODEL) and self._behind_after_folds(run):
+            if (
+                self.allowance.is_spent()
+                or metrics.get(NEW_MODEL)
+                and self._behind_after_folds(run)
+            ):
                 run.outcome, run.paused_at = "stopped", 0
                 return STOP
             run.folds += [len(run.curve)] if metrics.get(NEW_MODEL) else []
@@ -128,7 +132,9 @@ class Supervisor(BanditOracle):
         epoch = int(metrics[EPOCH])
         if epoch <= run.epochs:  # it could not go on from its pause, and has started over
             run.rewind(epoch - 1)
-        run.epochs = epoch
+        run.epochs, run.first_fit = epoch, run.first_fit or int(metrics[PLANNED_EPOCHS])
+        if epoch > run.first_fit:  # a call that trains is known better than one that was skipped
+            run.planned_epochs = int(metrics[PLANNED_EPOCHS])
         for key, curve in (OBJECTIVE, run.curve), (TRAINING_LOSS, run.training_losses):
             if key in metrics:  # an epoch that was not validated takes the next result
                 curve += [float(metrics[key])] * (epoch - len(curve))
@@ -167,7 +173,9 @@ class Supervisor(BanditOracle):
     def _behind_after_folds(self, run: Run) -> bool:
         if not self.stop_early or run.given_up or self._is_replay(run):
             return False
-        whole = [self._fold_means(r) for r in self.runs.values() if r.outcome == "finished"]
+        whole = [
+            self._fold_means(r) for r in self.runs.values() if r.outcome == "finished" and r.folds
+        ]
         run.given_up = stopping.behind(self._fold_means(run), [means for means in whole if means])
         return run.given_up
 
@@ -175,17 +183,11 @@ class Supervisor(BanditOracle):
         """Also sees a change in epochs that `HyperModel.fit` sets, unless they are searched."""
         super().check_trial(trial)
         run, earlier = self.runs[trial.trial_id], self._earlier or []
-        lengths = {other.planned_epochs for other in earlier}
+        lengths = {other.first_fit for other in earlier}
         points = np.array([self.space.encode(other.values) for other in earlier])
         constant = len(earlier) > 2 and len(lengths) == 1 and np.ptp(points, axis=0).all()
-        if (
-            constant
-            and run.epochs
-            and run.planned_epochs not in lengths
-            and trial.status == TrialStatus.COMPLETED
-            and min(lengths)
-        ):
-            raise self.store.changed(f"epochs were {min(lengths)} and are now {run.planned_epochs}")
+        if constant and min(lengths) and run.first_fit not in (0, *lengths):
+            raise self.store.changed(f"epochs were {min(lengths)} and are now {run.first_fit}")
 
     def score_trial(self, trial: Trial) -> None:
         """A stopped trial's own result may include calls of `fit` that were skipped."""
@@ -220,7 +222,7 @@ class Supervisor(BanditOracle):
         names = list(self.runs)
         likely = [names[i] for i in planner.most_likely(self.pulls()) if names[i] in best]
         kept = {name for name in best if ended[name].outcome == "finished"}
-        kept.update(likely[: self.keep_stopped])
+        kept.update([name for name in likely if self._has_weights(name)][: self.keep_stopped])
         for name, run in ended.items():
             if run.paused_at and name not in kept:
                 run.paused_at = 0
@@ -229,6 +231,11 @@ class Supervisor(BanditOracle):
             if self.store.project and self._on_disk.get(name) != state:
                 self.store.project.prune(name, *state)
                 self._on_disk[name] = state
+
+    def _has_weights(self, trial_id: str) -> bool:
+        project = self.store.project
+        saved = project and (project.trial_folder(trial_id) / BEST_WEIGHTS).exists()
+        return bool(saved or self.runs[trial_id].paused_at)
 
     def spending(self) -> tuple[float, str, float | None]:
         return self.allowance.spending()

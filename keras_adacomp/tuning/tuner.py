@@ -93,6 +93,8 @@ class ZoomingTuner(kt.Tuner):
             **options,
         )
         super().__init__(self._supervisor, hypermodel, **kwargs)
+        self._reporter: Reporter | None = None
+        self._searched = False
         self._plain_fit = (
             type(self).run_trial is ZoomingTuner.run_trial
             and type(self.hypermodel).fit is kt.HyperModel.fit
@@ -113,7 +115,7 @@ class ZoomingTuner(kt.Tuner):
             supervisor.progress.alone, self._fit_options = True, {"verbose": 0}
         else:
             supervisor.progress.alone, self._fit_options = False, {}
-        self._frozen = False
+        self._frozen, self._searched = False, True
         try:
             with shared_compilations():
                 super().search(*args, **kwargs)
@@ -167,6 +169,9 @@ class ZoomingTuner(kt.Tuner):
             if how := description.difference(stored["model"], self._describe(stored["values"])):
                 raise store.changed(f"model's {how}")
 
+    def pre_create_trial(self) -> None:
+        self._reporter = None
+
     def on_trial_end(self, trial: Trial) -> None:
         super().on_trial_end(trial)
         if not self._frozen:
@@ -181,11 +186,19 @@ class ZoomingTuner(kt.Tuner):
         objective, hp = self.oracle.objective, trial.hyperparameters
         if objective.name == LOSS_AREA and not any(isinstance(c, LossArea) for c in callbacks):
             callbacks.append(LossArea())
-        folder = Path(self.get_trial_dir(trial.trial_id))
-        reporter = self._reporter = Reporter(self.oracle, trial, folder, self.distribution_strategy)
+        if self._reporter is None:  # a subclass may call this once for each fold
+            folder = Path(self.get_trial_dir(trial.trial_id))
+            self._reporter = Reporter(self.oracle, trial, folder, self.distribution_strategy)
+        reporter, kwargs = self._reporter, kwargs | self._fit_options
         _seed(hp.values[SEED])
         self._read: set[str] = set()
-        results = super().run_trial(trial, *args, callbacks=callbacks, **kwargs | self._fit_options)
+        try:
+            results = super().run_trial(trial, *args, callbacks=[*callbacks, reporter], **kwargs)
+        except Exception:
+            # Code that comes after a skipped `fit` may miss what that would have left.
+            if not (reporter.stopped and reporter.fits > 1):
+                raise
+            return reporter.last_result()
         if type(self).run_trial is ZoomingTuner.run_trial:  # or else it may read values itself
             unused = [name for name in hp.values if name not in self._read and "tuner/" not in name]
             hp.values[UNUSED] = json.dumps(unused)
@@ -203,9 +216,7 @@ class ZoomingTuner(kt.Tuner):
         return results
 
     def _build_and_fit_model(self, trial: Trial, *args: Any, **kwargs: Any) -> Any:
-        """Private in KerasTuner, but the only place with all of one execution's callbacks."""
-        self._reporter.others = kwargs["callbacks"]
-        kwargs["callbacks"].append(self._reporter)
+        """Private in KerasTuner, but the only call that holds just `build` and `fit`."""
         hp = trial.hyperparameters
         hp.values = _Watched(hp.values, self._read)
         try:
@@ -216,7 +227,8 @@ class ZoomingTuner(kt.Tuner):
     def get_best_models(self, num_models: int = 1) -> list[keras.Model]:
         """Returns the best weights of each of the best arms, best first. Later ones may be of runs
         that were stopped early."""
-        self._check_model()
+        if not self._searched:
+            self._check_model()
         trials = self.oracle.get_best_trials(num_models)
         kept = [t for t in trials if Path(self.get_trial_dir(t.trial_id), BEST_WEIGHTS).exists()]
         if kept != trials and kept[:1] == trials[:1]:

@@ -1,6 +1,4 @@
-from benchmarks.search import report
 from benchmarks.search.ledger import Ledger, Problem
-from benchmarks.tables import fill
 
 
 class Countdown(Problem):
@@ -27,9 +25,3 @@ def test_the_ledger_charges_stopped_runs_and_resumed_ones_for_what_they_trained(
     result = ledger.run(searcher, 0)
     assert (result["hit"], result["trials"], result["epochs"]) == (True, 2, 10)
     assert [ledger.excess_at(epochs) for epochs in (2, 9, 10)] == [float("inf"), 7, 0]
-
-
-def test_the_tables_in_the_docs_are_those_of_the_records():
-    page = report.PAGE.read_text(encoding="utf-8")
-    assert page.count("<!-- end -->") == len(report.TABLES)
-    assert fill(page, report.TABLES) == page

@@ -29,7 +29,7 @@ def test_another_model_length_or_size_of_data_is_refused_and_nothing_is_lost(tmp
         ({}, {"epochs": 3}, "epochs was 2 and is now 3"),
         ({}, {"x": X[:2], "y": X[:2]}, "shape was"),
         ({"activation": "tanh"}, {}, "activation was relu and is now tanh"),
-        ({"units": 3}, {}, "shapes was"),
+        ({"units": 3}, {}, "units was 2"),
         ({"optimizer": keras.optimizers.Adam}, {}, "optimizer was SGD"),
         ({"loss": "mae"}, {}, "loss was mse"),
     ]:

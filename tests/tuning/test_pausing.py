@@ -138,3 +138,58 @@ def test_executions_are_averaged(tmp_path):
     curve = tuner.oracle.runs["0"].curve
     assert len(set(curve)) == 4
     assert tuner.report().best.mean == pytest.approx((min(curve[:2]) + min(curve[2:])) / 2)
+
+
+@pytest.mark.floor
+def test_callbacks_that_fit_makes_itself_go_on_with_their_patience_weights_and_file(tmp_path):
+    class Impatient(Counted):
+        def fit(self, hp, model, callbacks, verbose):
+            worse = keras.callbacks.LambdaCallback(on_epoch_end=lambda e, logs: logs.update(own=e))
+            stop = keras.callbacks.EarlyStopping(
+                "own", patience=3, mode="min", restore_best_weights=True
+            )
+            log = keras.callbacks.CSVLogger(tmp_path / f"{hp['lr']}.csv")
+            history = model.fit(**FIT, epochs=6, callbacks=[*callbacks, worse, stop, log])
+            self.trained.append((hp["lr"], history.epoch, loss_of(model)))
+            return history
+
+    searched = Impatient()
+    search(searched, tmp_path)
+    paused, whole = [each[1:] for each in searched.trained if each[0] == 0.05][:2]
+    assert (paused[0], whole[0]) == ([0], [0, 1, 2, 3])
+    assert whole[1] == pytest.approx(paused[1])
+    assert len((tmp_path / "0.05.csv").read_text().split()) == 5
+
+
+def test_folds_in_a_tuners_own_run_trial_are_kept_apart(tmp_path):
+    class Folds(ZoomingTuner):
+        def run_trial(self, trial, **options):
+            curves = []
+            for shift in 0, 5:
+                data = FIT | {"validation_data": (X, Y + shift), "epochs": 4}
+                curves.append(super().run_trial(trial, **data)[0].history["val_loss"])
+            return float(np.mean(np.min(curves, 1)))
+
+    tuner = Folds(Counted().build, "val_loss", max_total_epochs=12, seed=0, directory=tmp_path)
+    tuner.search(epochs=4, verbose=0)
+    hp, plain = tuner.get_best_hyperparameters()[0], []
+    for shift in 0, 5:
+        data = FIT | {"validation_data": (X, Y + shift), "epochs": 4}
+        plain.append(min(Counted().build(hp).fit(**data).history["val_loss"]))
+    assert tuner.report().best.mean == pytest.approx(np.mean(plain))
+    assert sum(trial.epochs for trial in tuner.report().trials) <= 12
+
+
+def test_two_stages_finish_within_the_budget_although_the_skipped_one_leaves_no_file(tmp_path):
+    class Stages(Counted):
+        def fit(self, hp, model, callbacks, verbose):
+            model.fit(**FIT, epochs=4, callbacks=callbacks)
+            path = tmp_path / f"{hp['lr']}.weights.h5"
+            saving = keras.callbacks.ModelCheckpoint(path, save_weights_only=True)
+            history = model.fit(**FIT, initial_epoch=4, epochs=8, callbacks=[*callbacks, saving])
+            model.load_weights(path)
+            return history
+
+    report = search(Stages(), tmp_path, max_total_epochs=10).report()
+    assert "failed" not in {trial.outcome for trial in report.trials}
+    assert report.best and sum(trial.epochs for trial in report.trials) <= 10

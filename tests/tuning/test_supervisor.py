@@ -185,3 +185,19 @@ def test_the_progress_line_is_rewritten_in_a_terminal_and_tells_stopped_from_fin
     assert "1/30 epochs" in live and "trial 1 paused at epoch 1" in live and "finished" in live
     assert "(unfinished)" in live and "None" not in live
     assert last.startswith(f"Best val_loss: {tuner.oracle.report().best.mean:.4g}")
+
+
+def test_a_pause_does_not_use_up_a_retry(tmp_path):
+    errors = [ZeroDivisionError]
+
+    def score(hp):
+        if "tuner/paused_at" in hp.values and errors:
+            raise errors.pop()
+        return [bowl(declare(hp)) + 0.5**epoch for epoch in range(10)]
+
+    def declare(hp):
+        return hp.Choice("learning_rate", [1e-2, 1.0])
+
+    oracle = Supervisor("val_loss", 4, seed=0, max_retries_per_trial=1)
+    trials = search(oracle, tmp_path, score, declare).oracle.report().trials
+    assert not errors and "failed" not in {trial.outcome for trial in trials}

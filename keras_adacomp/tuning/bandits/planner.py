@@ -65,10 +65,12 @@ def plan(
     scouting = may_start and _wants_scout(pulls, domain, budget)
     if scouting and (scout := bandit.ask(pulls, domain, rng, scouting=True)):
         return Order(scout.point, scout=True)
+    # With no answer yet, it is better to try than to trust the estimate of a run's length.
+    needy = budget.epochs > 0 and all(pull.stopped or pull.loss == math.inf for pull in pulls)
     paused = {
         pull.point: position
         for position, pull in enumerate(pulls)
-        if pull.paused and length - len(pull.curve) <= budget.epochs
+        if pull.paused and (length - len(pull.curve) <= budget.epochs or needy and not may_start)
     }
     if not may_start and not paused:
         return None

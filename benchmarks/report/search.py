@@ -1,12 +1,8 @@
-"""Rewrites the tables and the figure of docs/search-benchmarks.md from the records.
-
-python -m benchmarks.search.report
-"""
+"""Searches of one rate, and the Zooming paper's tables."""
 
 import math
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +10,9 @@ from matplotlib.figure import Figure
 
 from benchmarks import records
 from benchmarks.search.ledger import BUDGETS, TOLERANCE
-from benchmarks.tables import NOT_RUN, fill, select, table
+from benchmarks.tables import NOT_RUN, select, table
 from benchmarks.tasks import EPOCHS, TASKS
 
-PAGE = Path(__file__).parents[2] / "docs" / "search-benchmarks.md"
-FIGURE = PAGE.parent / "figures" / "search.png"
 LITERAL = "Zooming, paper, radius/10"
 LEADERS = [
     "ZoomingTuner",
@@ -251,8 +245,3 @@ def figure() -> Figure:
     axes[0].set_yticks([0.5, 2, 10, 50], ["0.5%", "2%", "10%", "50%"])
     axes[1].legend(fontsize="small")
     return drawing
-
-
-if __name__ == "__main__":
-    PAGE.write_text(fill(PAGE.read_text(encoding="utf-8"), TABLES), encoding="utf-8")
-    figure().savefig(FIGURE)
