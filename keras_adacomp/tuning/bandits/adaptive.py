@@ -97,7 +97,7 @@ class AdaptiveZooming:
         candidates = np.array([*trained, *candidates[: None if may_start else 0]])
         distances = domain.distances(candidates, points_of(arms))
         ranked, gap = rank_arms(arms), _gap_to_explore(len(pulls), arms, distances, domain)
-        # Where there are scouts among several axes, the gaps are theirs.
+        # Among several axes, a gap is not worth a whole run while paused ones are waiting.
         explores = scouting or not trained or domain.dimensions == 1
         if gap is not None and ranked and may_start and explores:
             return pull_at(candidates[gap])

@@ -1,4 +1,4 @@
-"""Spends a budget in rounds: a first look at several arms, then a race to finish the best."""
+"""Spends a budget: a first look at several arms, then a race among the best, then replays."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from .heights import final_heights
 
 SCOUT_SHARE = 0.1  # of a run
 LEAST_EPOCHS_TO_SCOUT = 4
-# For each axis in the first round, and for each axis but one in every later round.
+# For each axis. More of them, later on, would only find the configuration that starts fastest.
 SCOUTS = 4
 RACE = 1.2  # whole runs that scouts leave, to finish the best of them
-LEAST_ROUND = 1.5  # whole runs. Where fewer would be left, this round takes them.
+LEAST_SPARE = 1.5  # whole runs. Among several axes, fewer than this are better spent on scouts.
 # The last runs of a budget measure the noise: one for so many, and at most so many.
 RUNS_FOR_A_REPLAY, MOST_REPLAYS = 6, 3
 
@@ -106,12 +106,10 @@ def _leader_to_replay(pulls: Sequence[Pull], budget: Budget) -> Point | None:
 
 def _wants_scout(pulls: Sequence[Pull], domain: Domain, budget: Budget) -> bool:
     length, scouts = budget.length, sum(pull.scout for pull in pulls)
-    finished = sum(pull.has_result and not pull.stopped for pull in pulls)
-    later = SCOUTS * (domain.dimensions - 1)
-    quota = SCOUTS * domain.dimensions + later * finished
+    quota = SCOUTS * domain.dimensions
     spare = budget.epochs - (RACE + _replays_due(pulls, budget)) * length
-    if spare < LEAST_ROUND * length:
-        quota += later
+    if spare < LEAST_SPARE * length and not rank_arms(group_arms(pulls)):
+        quota += SCOUTS * (domain.dimensions - 1)
     return (
         scouts < quota
         and spare >= scout_epochs(length)
