@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 from datasets import load_sample
 
 from keras_adacomp import ZoomingTuner
-from keras_adacomp.plots import plot_search, plot_search_progress
+from keras_adacomp.plots import plot_hyperparameters, plot_search, plot_search_progress
 
 
 class Classifier(kt.HyperModel):
@@ -42,7 +42,8 @@ def main():
     plot_search(tuner, ax=left)
     plot_search_progress(tuner, ax=right)
     figure.savefig("search.png")
-    print("Saved search.png")
+    plot_hyperparameters(tuner).savefig("hyperparameters.png")
+    print("Saved search.png and hyperparameters.png")
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def _cell(run: Run, published: dict) -> str:
 
 
 def _grid(runs: list[Run], labels: Sequence[str], axis: str, published: dict | None = None) -> str:
-    """A column for each value of `axis`. Rows with neither a run nor a published figure go."""
+    """A column for each value of `axis`. Rows without a run go."""
     groups: dict[tuple, list[Run]] = {}
     for run in runs:
         groups.setdefault(tuple(getattr(run, label) for label in labels), []).append(run)
@@ -63,8 +63,8 @@ def _grid(runs: list[Run], labels: Sequence[str], axis: str, published: dict | N
         for row in groups.values()
         for run, figure in zip(row, (published or {}).get(row[0].method, []), strict=False)
     }
+    groups = {key: row for key, row in groups.items() if any(map(_found, row))}
     rows = [[*key, *(_cell(r, figures) for r in row)] for key, row in groups.items()]
-    rows = [row for row in rows if set(row[len(labels) :]) != {"–"}]
     values = dict.fromkeys(f"{getattr(run, axis):g}" for run in runs)
     return table([*labels, *values], rows) if rows else f"{NOT_RUN.capitalize()}."
 
@@ -90,6 +90,8 @@ def epochs_to_98() -> str:
         runs = [run for run in EXPERIMENTS["first_rates"] if run.method == method]
         tried = ([found["accuracies"] for found in _on_whole_set(run)] for run in runs)
         curves = [max(each, key=len) for each in tried if each]
+        if not curves:
+            continue
         epochs = [
             1 + [accuracy >= 0.98 for accuracy in curve].index(True)
             for curve in curves
@@ -99,7 +101,7 @@ def epochs_to_98() -> str:
         rows.append(
             [
                 method,
-                f"{len(epochs)} of {len(curves)}" if curves else NOT_RUN,
+                f"{len(epochs)} of {len(curves)}",
                 f"{count} of 25" if count else "–",
                 f"{sum(epochs) / len(epochs):.2f}" if epochs else "–",
                 speed,

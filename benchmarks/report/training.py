@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
+from matplotlib.figure import Figure
+
 from benchmarks import drawn, records
 from benchmarks.jobs import EVERY, JOBS, PRETRAINED
 from benchmarks.tables import select, table
@@ -70,6 +72,30 @@ def score(method: str, task: str) -> float:
     reference = _errors("adam_cosine", task)
     ratios = [error / reference[seed] for seed, error in _errors(method, task).items()]
     return geometric_mean(ratios) if ratios else math.nan
+
+
+def figure() -> Figure:
+    """Each task's score, for the README."""
+    tasks = [task for group in GROUPS.values() for task in group]
+    tasks.sort(key=lambda task: score("alone", task))
+    drawing = Figure(figsize=(10, 3.8), layout="constrained")
+    ax, top = drawing.subplots(), 3
+    ax.axhline(1, color="0.3", linewidth=1, label="the best run of an Adam sweep")
+    for method, label, color in ("adam", "Adam()", "C1"), ("alone", "Adacomp(beta=5)", "C0"):
+        scores = [score(method, task) for task in tasks]
+        ax.plot(
+            [value if value < top else math.nan for value in scores],
+            "o",
+            color=color,
+            label=f"one run of {label}",
+        )
+        ax.plot([math.nan if value < top else top for value in scores], "^", color=color)
+    ax.set(yscale="log", ylabel="validation error over the sweep's")
+    ax.set_xticks(range(len(tasks)), tasks, rotation=45, ha="right", fontsize="small")
+    ax.set_yticks([0.5, 0.7, 1, 1.5, 2, top], ["0.5", "0.7", "1", "1.5", "2", f"{top} or more"])
+    ax.minorticks_off()
+    drawing.legend(loc="outside upper center", ncols=3)
+    return drawing
 
 
 def _shown(value: float) -> str:
