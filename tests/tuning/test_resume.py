@@ -160,3 +160,11 @@ def test_a_project_in_format_1_opens_and_carries_on(tmp_path):
     tuner = search(Supervisor("val_loss", 6), tmp_path, lambda hp: math.pi)
     assert len(tuner.seen) == 2 and report.trials[-1].values.items() <= tuner.seen[0].items()
     assert search_report(tuner).trials[:4] == report.trials[:4]
+
+
+def test_a_project_in_format_2_opens_with_its_paused_trials(tmp_path):
+    """Nor must this one be regenerated."""
+    shutil.copytree(FIXTURE.with_name("format_2"), tmp_path / "search")
+    oracle = search(Supervisor("val_loss", 3), tmp_path).oracle
+    assert [(run.epochs, run.paused_at) for run in oracle.runs.values()][:2] == [(1, 1), (1, 1)]
+    assert oracle.report().best.mean == pytest.approx(1.00425157)
