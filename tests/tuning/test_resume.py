@@ -165,6 +165,7 @@ def test_a_project_in_format_1_opens_and_carries_on(tmp_path):
 def test_a_project_in_format_2_opens_with_its_paused_trials(tmp_path):
     """Nor must this one be regenerated."""
     shutil.copytree(FIXTURE.with_name("format_2"), tmp_path / "search")
-    oracle = search(Supervisor("val_loss", 3), tmp_path).oracle
-    assert [(run.epochs, run.paused_at) for run in oracle.runs.values()][:2] == [(1, 1), (1, 1)]
-    assert oracle.report().best.mean == pytest.approx(1.00425157)
+    assert search_report(tmp_path / "search").best.mean == pytest.approx(1.00425157)
+    tuner = search(Supervisor("val_loss", 3), tmp_path, lambda hp: [0.5] * 10)
+    assert tuner.seen[0]["tuner/paused_at"] == 1
+    assert search_report(tuner).best.mean == 0.5
