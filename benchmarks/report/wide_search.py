@@ -16,7 +16,8 @@ def lcbench() -> str:
         regrets = np.array(found, float).mean(2)  # by task and budget
         errors = regrets.std(0, ddof=1) / math.sqrt(len(regrets))
         cells = [
-            f"{mean:z.2f} ± {error:.2f}" for mean, error in zip(regrets.mean(0), errors, strict=True)
+            f"{mean:z.2f} ± {error:.2f}"
+            for mean, error in zip(regrets.mean(0), errors, strict=True)
         ]
         rows.append((regrets.mean(0)[0], [searcher, *cells, "-"][:4]))
     return table(["Searcher", "After 5 runs' epochs", 10, 20], [row for _, row in sorted(rows)])
