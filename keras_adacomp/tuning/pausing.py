@@ -56,6 +56,7 @@ def restore(folder: Path, model: keras.Model, callbacks: Sequence[Any]) -> list[
         model.build_from_config(notes["build_config"])
     if len(model.weights) != notes["weights"]:
         return []
+    model.built = True  # Keras 3.13 builds its layers from a config without saying so
     if notes["optimizer_built"] and not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     model.load_weights(folder / WEIGHTS)
