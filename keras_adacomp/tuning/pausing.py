@@ -47,16 +47,21 @@ def save(folder: Path, model: keras.Model, callbacks: Sequence[Any], logs: list[
     (folder / NOTES).write_text(json.dumps(notes, default=lambda array: np.asarray(array).tolist()))
 
 
+def build(model: keras.Model, config: Any) -> None:
+    """Makes the weights of a model that would wait for its first call."""
+    model.build_from_config(config)
+    model.built = True  # Keras 3.13 builds its layers from a config without saying so
+
+
 def restore(folder: Path, model: keras.Model, callbacks: Sequence[Any]) -> list[dict]:
     """Returns the logs of the epochs so far: none, if the trial has to start over."""
     if not (folder / NOTES).exists():
         return []
     notes = json.loads((folder / NOTES).read_text())
     if len(model.weights) < notes["weights"]:  # TensorFlow builds a model in its first step
-        model.build_from_config(notes["build_config"])
+        build(model, notes["build_config"])
     if len(model.weights) != notes["weights"]:
         return []
-    model.built = True  # Keras 3.13 builds its layers from a config without saying so
     if notes["optimizer_built"] and not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     model.load_weights(folder / WEIGHTS)

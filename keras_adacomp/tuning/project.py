@@ -14,7 +14,7 @@ from typing import Any
 FORMAT = 2
 KEY = "keras_adacomp"
 START_AFRESH = "Pass another `project_name`, or `overwrite=True` to discard the stored search."
-BEST_WEIGHTS = "checkpoint.weights.h5"  # KerasTuner's name
+BEST_WEIGHTS, BUILD_CONFIG = "checkpoint.weights.h5", "build_config.json"  # KerasTuner's names
 
 
 @dataclass

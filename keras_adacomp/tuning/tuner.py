@@ -15,12 +15,12 @@ import keras_tuner as kt
 import numpy as np
 from keras_tuner.engine.trial import Trial
 
-from . import description
+from . import description, pausing
 from .bandit_oracle import SEED, UNUSED, nothing_to_search
 from .doubts import MISJUDGED
 from .loading import search_report
 from .loss_area import LOSS_AREA, LossArea
-from .project import BEST_WEIGHTS
+from .project import BEST_WEIGHTS, BUILD_CONFIG
 from .report import SearchReport, SearchWarning
 from .reporter import Reporter
 from .reuse import shared_compilations
@@ -245,7 +245,12 @@ class ZoomingTuner(kt.Tuner):
     def load_model(self, trial: Trial) -> keras.Model:
         if trial.trial_id in self._supervisor.store.misjudged:
             raise ValueError(MISJUDGED)
-        return super().load_model(trial)
+        model, folder = self._try_build(trial.hyperparameters), self.get_trial_dir(trial.trial_id)
+        with kt.engine.tuner.maybe_distribute(self.distribution_strategy):
+            if not model.built:
+                pausing.build(model, json.loads(Path(folder, BUILD_CONFIG).read_text()))
+            model.load_weights(Path(folder, BEST_WEIGHTS))
+        return model
 
     def report(self) -> SearchReport:
         """Returns the answer so far: one row for each arm, the good range, and any warnings."""

@@ -68,6 +68,7 @@ def loss_of(model):
 
 
 @pytest.mark.backend
+@pytest.mark.floor
 @pytest.mark.filterwarnings("ignore::keras_adacomp.AdacompWarning")
 @pytest.mark.parametrize(
     ("optimizer", "callback"),
