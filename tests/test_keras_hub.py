@@ -14,7 +14,7 @@ def test_a_small_text_classifier_learns():
     model = keras_hub.models.BertTextClassifier(backbone, num_classes=2, preprocessor=None)
     tokens = np.random.default_rng(0).integers(20, size=(1280, 6), dtype="int32")
     x = {"token_ids": tokens, "segment_ids": 0 * tokens, "padding_mask": 0 * tokens + 1}
-    y = (tokens[:, 0] < 10).astype("int32")
+    y = (tokens[:, 3] < 10).astype("int32")
     model.compile(Adacomp(beta=5))
     model.fit(x, y, epochs=8, callbacks=[TwoPhase()], verbose=0)
     assert np.mean(model.predict_on_batch(x).argmax(1) == y) > 0.95

@@ -10,12 +10,14 @@ import numpy as np
 from keras_adacomp.training import runtime
 
 Role: TypeAlias = Literal["kernel", "output", "embedding", "vector", "output_bias"]
+VECTORS = ("vector", "output_bias")
 Patterns: TypeAlias = Sequence[str] | None
 
 # A random matrix's largest singular value is at most about rms * (sqrt(rows) + sqrt(columns)).
 TRAINED_SPECTRUM = 1.15
 POWER_STEPS = 12
 MOST_LINES = 2048  # rows or columns that are looked at
+FAINT = 2**-14  # a vision transformer's fresh biases are noise of 1e-6
 
 
 def path(variable: Any) -> str:
@@ -73,7 +75,7 @@ def _heads(kernels: Sequence) -> int:
 
 def trained(variables: Sequence, found: Sequence[Role]) -> list[bool]:
     """Whether each weight looks as no initializer would have left it."""
-    is_vector = [role in ("vector", "output_bias") for role in found]
+    is_vector = [role in VECTORS for role in found]
     signs, blank = [], []
     for variable, vector in zip(variables, is_vector, strict=True):
         value = runtime.host(variable)
@@ -99,7 +101,8 @@ def trained(variables: Sequence, found: Sequence[Role]) -> list[bool]:
 
 def _is_varied(vector: np.ndarray) -> bool:
     # An LSTM's fresh bias has two values.
-    return len(np.unique(vector)) > 2 or vector.size <= 2 and not np.isin(vector, (0, 1)).all()
+    values = np.unique(np.round(vector.astype("float64") / FAINT)) * FAINT
+    return len(values) > 2 or vector.size <= 2 and not np.isin(values, (0, 1)).all()
 
 
 def _has_structure(kernel: np.ndarray) -> bool:

@@ -13,6 +13,11 @@ from keras_adacomp.training.rules.scalars import Tensor
 
 # Steps against a hidden kernel's. Adam's direction has an rms of about a quarter.
 GAINS = {"kernel": 1, "output": 4, "embedding": 4, "vector": 0.5, "output_bias": 2}
+# Biases start at zero, so their own size says nothing.
+VECTOR_SIZES = {"vector": 1.0, "output_bias": 0.3}
+EMBEDDING_LENGTH = (
+    1.2  # of a row. More would throw the logits about where the output is tied to it.
+)
 SQUARES_KEPT = 0.999  # long enough to remember the batches of a rare class
 # Gradients are heavy-tailed when their squared norm is mostly far below its recent mean.
 TAIL_RATE = 0.02
@@ -75,6 +80,12 @@ class RelativeMuon(keras.optimizers.Optimizer):
         super().build(variables)
         self.roles = kinds.roles(variables, self.output_layers, self.embeddings)
         self._counts = [max(math.prod(variable.shape), 1) for variable in variables]
+        self._ceilings = [
+            _usual_floor(variable.shape) if role == "kernel" else 0.0
+            for variable, role in zip(variables, self.roles, strict=True)
+        ]
+        vectors = (place for place, role in enumerate(self.roles) if role in kinds.VECTORS)
+        self._last_vector = max(vectors, default=None)
         self._momentums = [runtime.add_slot(self, variable, "momentum") for variable in variables]
         self._velocities = [
             None if role == "kernel" else runtime.add_slot(self, variable, "velocity")
@@ -119,7 +130,8 @@ class RelativeMuon(keras.optimizers.Optimizer):
             shares = ops.cast(learning_rate, self._dtype) * (
                 1 + self.is_trained.value * (self.trained_part.value - 1)
             )
-            steps = ops.unstack(shares * ops.maximum(sizes, self.floors.value))
+            floors = ops.maximum(self.floors.value, self._sizes_to_be_heard())
+            steps = ops.unstack(shares * ops.maximum(sizes, floors))
             kept = ops.unstack(1 - self.kernel_decay * shares)
             for place, variable, weight in zip(places, variables, weights, strict=True):
                 if self.roles[place] in ("kernel", "output"):
@@ -148,13 +160,28 @@ class RelativeMuon(keras.optimizers.Optimizer):
             ahead[place] = gain * ahead[place] / (ops.sqrt(velocity) + EPSILON)
         if not kernels:
             return ahead
-        powers = self._mean_squares(kernels)
-        lean = self._lean(ops.sum(powers * ops.convert_to_tensor(self._counts, self._dtype)), count)
+        watched = {p: grad for p, grad in grads.items() if p in kernels or p == self._last_vector}
+        powers = self._mean_squares(watched)
+        counts = [number * (place in kernels) for place, number in enumerate(self._counts)]
+        lean = self._lean(ops.sum(powers * ops.convert_to_tensor(counts, self._dtype)), count)
         powers = self._powers.value + weight * (powers - self._powers.value)
         self._powers.assign(powers)
         scales = ops.unstack(1 / (ops.sqrt(powers) + EPSILON))
         scaled = [ahead[place] * _like(scales[place], ahead[place]) for place in kernels]
         return ahead | dict(zip(kernels, orthogonal.turn(scaled, lean), strict=True))
+
+    def _sizes_to_be_heard(self) -> Tensor:
+        """The size at which each fresh hidden kernel would sway the loss as the last bias does.
+
+        Several small kernels in a row mute each other, and a share of so little never wakes them.
+        One that is small because its layer amplifies it has a large gradient, and gains nothing.
+        """
+        sizes = ops.convert_to_tensor(self._ceilings, self._dtype)
+        if self._last_vector is not None:
+            counts = ops.convert_to_tensor(self._counts, self._dtype)
+            pulls = ops.sqrt(self._powers.value) * counts
+            sizes = ops.minimum(sizes, pulls[self._last_vector] / (pulls + EPSILON))
+        return sizes * (1 - self.is_trained.value)
 
     def _lean(self, power: Tensor, count: Tensor) -> Tensor:
         """From 0 to 1, how far kernels follow their plain momentum.
@@ -196,12 +223,21 @@ def _like(scalar: Tensor, tensor: Tensor) -> Tensor:
 
 def _floor(variable: keras.Variable, role: kinds.Role, trained: bool) -> float:
     """The least that a weight's size is taken for."""
-    if role in ("vector", "output_bias") or role == "embedding" and not trained:
-        return 1.0
+    if role in kinds.VECTORS:
+        return VECTOR_SIZES[role]
     value = runtime.host(variable)
     size = float(np.linalg.norm(value)) / math.sqrt(max(value.size, 1))
-    # One that starts at zero, as half of LoRA's do, gets the size of a usual initializer.
-    return (size or max(kinds.matrix_shape(value.shape)) ** -0.5) / 2
+    if size and (trained or role == "kernel"):
+        return size / 2
+    if role == "embedding":
+        return max(size / 2, EMBEDDING_LENGTH / math.sqrt(value.shape[-1]))
+    # An output kernel that starts small, or any that starts at zero, as half of LoRA's do.
+    return max(size / 2, _usual_floor(value.shape))
+
+
+def _usual_floor(shape: Sequence[int]) -> float:
+    """Half of the size that a usual initializer gives a kernel."""
+    return max(kinds.matrix_shape(shape)) ** -0.5 / 2
 
 
 def _dithered(weight: Tensor, rounding: float) -> Tensor:

@@ -50,7 +50,7 @@ def test_a_wide_kernel_is_turned_in_bands_and_zeros_stay_zeros():
 def test_steps_match_numpy():
     model = problems.model(RelativeMuon(0.02), layers.Dense(4))
     weights, random = model.get_weights(), np.random.default_rng(0)
-    floors, gains = [rms(weights[0]) / 2, 1, rms(weights[2]) / 2, 1], [None, 0.5, 4, 2]
+    floors, gains = [rms(weights[0]) / 2, 1, max(rms(weights[2]), 0.5) / 2, 0.3], [None, 0.5, 4, 2]
     momenta, squares = [0] * 4, [0] * 4
     for step in range(1, 6):
         grads = [random.normal(size=weight.shape).astype("float32") for weight in weights]
@@ -65,6 +65,29 @@ def test_steps_match_numpy():
             weights[i] = weights[i] - 0.02 * (max(rms(weights[i]), floors[i]) * direction + decay)
     for actual, expected in zip(model.get_weights(), weights, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def deep(sizes, activation):
+    keras.utils.set_random_seed(0)
+    starts = [keras.initializers.RandomUniform(-size, size) for size in sizes]
+    hidden = [layers.Dense(32, activation, kernel_initializer=start) for start in starts[:-1]]
+    head = layers.Dense(1, kernel_initializer=starts[-1])
+    model = keras.Sequential([keras.Input((2,)), *hidden, head])
+    model.compile(Adacomp(), "mse")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("sizes", "activation", "frequency"),
+    [([0.02] * 5, "relu", 3), ([0.5, 0.014, 0.014, 0.014], lambda x: ops.sin(30 * x), 12)],
+    ids=["they mute each other", "their layers amplify them"],
+)
+def test_kernels_that_start_small_learn(sizes, activation, frequency):
+    x = np.random.default_rng(0).uniform(-1, 1, (6400, 2)).astype("float32")
+    y = np.cos(frequency * np.hypot(*x.T))[:, None]
+    model = deep(sizes, activation)
+    model.fit(x, y, epochs=3, verbose=0)
+    assert np.mean((model.predict_on_batch(x) - y) ** 2) < 0.02 * y.var()
 
 
 def mixed_model():
@@ -102,8 +125,9 @@ def test_no_initializer_looks_trained(name):
         assert not any(kinds.trained(variables, kinds.roles(variables)))
 
 
-def test_a_bias_that_is_set_to_the_odds_of_a_class_does_not():
-    model = problems.model("adam", layers.Dense(8))
+def test_a_bias_of_faint_noise_or_of_the_odds_of_a_class_does_not():
+    faint = keras.initializers.RandomNormal(stddev=1e-6)
+    model = problems.model("adam", layers.Dense(8, bias_initializer=faint))
     model.weights[-1].assign([-4.0])
     assert not any(kinds.trained(model.weights, kinds.roles(model.weights)))
 
