@@ -15,6 +15,11 @@ from .bandits.arms import Domain, Point
 RATE_NAME = re.compile(r"learn(ing)?[_ -]?rate|(^|[/_])(lr|eta)($|_)", re.IGNORECASE)
 # A dropout rate or a window's step goes by these names too, but not on a log scale.
 LOG_RATE_NAME = re.compile(r"(^|/)(rate|step[_ -]?size)$", re.IGNORECASE)
+# In so many epochs, a larger model usually does better, as do more steps and less regularization.
+LEANINGS = {
+    -1: re.compile(r"drop(out|[_ -]?rate)|weight[_ -]?decay|(^|[/_])l[12]$|batch[_ -]?size", re.I),
+    1: re.compile(r"(units|neurons|filters|channels|width|depth|layers|blocks)[_\d]*$", re.I),
+}
 
 
 class ListedAxis:
@@ -116,6 +121,7 @@ class SearchSpace:
             decades=math.log10(self.rate.high / self.rate.low)
             if self.rate and logarithmic
             else None,
+            leanings=tuple(0 if axis is self.rate else _leaning(axis) for axis in self.axes),
             snap=self._snap,
         )
 
@@ -175,6 +181,11 @@ class SearchSpace:
 def is_rate(axis: Axis) -> bool:
     name = axis.hp.name
     return bool(RATE_NAME.search(name) or (axis.logarithmic and LOG_RATE_NAME.search(name)))
+
+
+def _leaning(axis: Axis) -> int:
+    named = (sign for sign, names in LEANINGS.items() if names.search(axis.hp.name))
+    return next(named, 0) if axis.ordered else 0
 
 
 def describe(hp: Any) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from keras_adacomp.tuning.bandits.adaptive import AdaptiveZooming
 from keras_adacomp.tuning.bandits.arms import Domain, Pull, group_arms, rank_arms
 from keras_adacomp.tuning.bandits.blie import BLiE
 from keras_adacomp.tuning.bandits.paper import PaperZooming
+from keras_adacomp.tuning.bandits.planner import Budget, plan
 
 SIX_DECADES = Domain(decades=6.0)
 
@@ -146,3 +147,17 @@ def test_blie_gives_a_free_worker_a_replay_while_a_round_is_open():
     pulls = [Pull((0.25,), 1.0, budget=2), Pull((0.75,), None, budget=2)]
     asked = BLiE(100, 40, 0.5, 1).ask(pulls, Domain(), np.random.default_rng(0))
     assert (asked.point, asked.budget) == ((0.25,), 2)
+
+
+def test_results_overrule_a_wrong_leaning():
+    domain = Domain((math.inf,) * 3, decades=6.0, leanings=(0, 1, -1))
+    pulls = play(AdaptiveZooming(), lambda x, y, z: valley(0.5)(x) + y + 1 - z, 20, domain=domain)
+    assert min(pull.loss for pull in pulls) < 1.15
+
+
+def test_the_last_epochs_go_to_a_run_that_they_can_finish():
+    near = Pull((0.2, 0.2), 0.5, stopped=True, paused=True, curve=(0.5,) * 12)
+    better = Pull((0.7, 0.7), 0.1, stopped=True, paused=True, curve=(0.1,) * 3)
+    domain, budget = Domain((math.inf,) * 2), Budget(length=25, epochs=15, runs=5)
+    order = plan(AdaptiveZooming(), [near, better], domain, budget, np.random.default_rng(0))
+    assert order.resumes == 0

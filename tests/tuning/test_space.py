@@ -4,6 +4,7 @@ import keras_tuner as kt
 import numpy as np
 import pytest
 
+from keras_adacomp.tuning.bandits.adaptive import AdaptiveZooming
 from keras_adacomp.tuning.space import SearchSpace
 
 
@@ -95,3 +96,14 @@ def test_the_rate_is_found_by_name_or_as_the_only_axis():
 def test_a_bad_range_is_refused(declare, message):
     with pytest.raises(ValueError, match=message):
         space_of(declare)
+
+
+def test_the_first_trial_leans_as_the_names_suggest():
+    def declare(hp):
+        for name in "units_2", "layers_0_dropout", "batch_size", "layers_kernel_size":
+            hp.Float(name, 0, 100)
+        hp.Choice("optimizer", ["adam", "sgd"]), hp.Boolean("use_dropout")
+
+    space = space_of(declare)
+    first = AdaptiveZooming().ask([], space.domain, np.random.default_rng(0))
+    assert list(space.decode(first.point).values()) == [75, 25, 25, 60, "adam", False]

@@ -26,6 +26,7 @@ from .surface import Evidence, Surface
 # Rates that are too low say more about where the best lies than rates that are too high, so the
 # first arm leaves more room below it.
 START = 0.6
+LEAN = 0.25  # from the middle, on an axis that has a leaning
 CANDIDATES = 160
 # The surface is fitted to this many arms at most, so that its cost does not grow with the search.
 MODELLED_ARMS = 40
@@ -86,7 +87,7 @@ class AdaptiveZooming:
         """
         trained = trained or {}
         if not pulls:
-            return pull_at(domain.snap(np.full((1, domain.dimensions), START))[0])
+            return pull_at(_start(domain))
         arms = group_arms(pulls)
         if not _any_result(pulls):
             return _blind_choice(arms, domain, rng)
@@ -123,6 +124,15 @@ class AdaptiveZooming:
         # With everything covered and no replay of use, the balls were too wide.
         allowed = np.flatnonzero(uncovered if uncovered[len(trained) :].any() else untried)
         return pull_at(candidates[allowed[promise[allowed].argmax()]]) if len(allowed) else None
+
+
+def _start(domain: Domain) -> np.ndarray:
+    point = np.full(domain.dimensions, START)
+    for axis, leaning in enumerate(domain.leanings):
+        if leaning:
+            point[axis] = 0.5 + LEAN * leaning
+    point[list(domain.unordered)] = 0  # people list first what they trust
+    return domain.snap(point[None])[0]
 
 
 def _noise_in_heights(pulls: Sequence[Pull], domain: Domain) -> float:

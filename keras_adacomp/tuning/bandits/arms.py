@@ -24,6 +24,7 @@ class Domain:
         unordered: The axes whose values have no order.
         rate_axis: The axis that acts like a learning rate, if any.
         decades: How many powers of ten that axis spans, if it is on a log scale.
+        leanings: For each axis, +1 if high values usually do better, -1 if low ones do, or 0.
         snap: Moves each row to the nearest point that can be trained.
     """
 
@@ -31,6 +32,7 @@ class Domain:
     unordered: tuple[int, ...] = ()
     rate_axis: int | None = 0
     decades: float | None = None
+    leanings: tuple[int, ...] = ()
     snap: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     @property

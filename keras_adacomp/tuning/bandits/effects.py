@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ TOLERANCE = 0.05
 
 def measure(pulls: Sequence[Pull], domain: Domain, noise: float) -> list[tuple[float, np.ndarray]]:
     """Returns each axis's share of the axes' standard deviations, and its good coordinates."""
+    domain = dataclasses.replace(domain, leanings=())  # a report tells only what was seen
     evidence, _ = evidence_of(pulls, domain, SCOUTS_DOUBT)
     surface = Surface(evidence, domain, np.random.default_rng(0))
     spreads, good = [], []

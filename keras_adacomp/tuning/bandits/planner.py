@@ -65,13 +65,13 @@ def plan(
     scouting = may_start and _wants_scout(pulls, domain, budget)
     if scouting and (scout := bandit.ask(pulls, domain, rng, scouting=True)):
         return Order(scout.point, scout=True)
-    # With no answer yet, it is better to try than to trust the estimate of a run's length.
-    needy = budget.epochs > 0 and all(pull.stopped or pull.loss == math.inf for pull in pulls)
+    waiting = {pull.point: position for position, pull in enumerate(pulls) if pull.paused}
     paused = {
-        pull.point: position
-        for position, pull in enumerate(pulls)
-        if pull.paused and (length - len(pull.curve) <= budget.epochs or needy and not may_start)
+        point: i for point, i in waiting.items() if length - len(pulls[i].curve) <= budget.epochs
     }
+    # With no answer yet, it is better to try than to trust the estimate of a run's length.
+    if waiting and not paused and budget.epochs > 0 and not rank_arms(group_arms(pulls)):
+        paused = dict([max(waiting.items(), key=lambda item: len(pulls[item[1]].curve))])
     if not may_start and not paused:
         return None
     trained = {point: len(pulls[i].curve) / length for point, i in paused.items()}

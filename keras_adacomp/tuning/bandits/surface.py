@@ -23,6 +23,8 @@ REDRAWN = 2  # of a kernel's numbers, on average, in one move
 DEFAULT_DECADES = 4.0
 # How far a height may stray from any valley, as a share of that height: likewise.
 WALL_ROUGHNESS = 0.26, 0.38
+# The fall in height along an axis that has a leaning: its mean and its standard deviation.
+TILT = 0.25, 0.35
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,15 @@ class Valleys:
         self.sides = np.array([(*slope, plateau), (*wall, overflow)], dtype=np.float32)
         # Not every axis is a rate, so some valleys face the other way.
         self.facing = np.where(rng.random((count, 1)) < 0.01, -1.0, 1.0)
+        self.tilts = np.zeros((count, domain.dimensions))
+        if any(domain.leanings):
+            self.tilts -= rng.normal(*TILT, self.tilts.shape) * domain.leanings
 
     def __call__(self, points: np.ndarray, which: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Returns one row of heights for each valley."""
-        centre = self.centre[which]
+        centre, tilt = self.centre[which], self.tilts[which] @ (points.T - 0.5)
         if self.axis is None:
-            return np.zeros((len(centre), len(points)))
+            return tilt
         offset = (points[:, self.axis] - centre) * (self.facing[which] * self.decades)
         # Single precision is ample for a prior, and its powers are several times as fast.
         distance = np.abs(offset, dtype=np.float32)
@@ -76,7 +81,7 @@ class Valleys:
             limit * np.tanh(size / limit * distance**power)
             for size, power, limit in self.sides[:, :, which]
         )
-        return np.where(offset < 0, low, high).astype(float)
+        return np.where(offset < 0, low, high) + tilt
 
 
 class Kernels:
