@@ -8,7 +8,7 @@ import statistics
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from .bandit_oracle import check_positive
+from .arguments import check_positive
 from .bandits.planner import Budget
 from .project import Run
 from .store import Store

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import numbers
 import os
 import warnings
 from time import monotonic
@@ -14,35 +13,25 @@ import keras_tuner as kt
 import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from . import objectives
-from .bandits.arms import Bandit, Point, Pull, group_arms, rank_arms
+from .arguments import nothing_to_search
+from .bandits.arms import Bandit, Point, group_arms, rank_arms
 from .doubts import range_warnings
 from .progress import Progress
-from .project import Project, Run
-from .report import SearchReport, SearchWarning, listed, shown
-from .reporting import build_report
+from .project import Run
+from .report import SearchWarning, listed, shown
 from .space import SearchSpace, describe
-from .store import Store
+from .stored_oracle import StoredOracle
 
 # These travel among a trial's values, the only way to and from a parallel worker.
 SEED, PAUSED_AT, UNUSED = "tuner/seed", "tuner/paused_at", "tuner/unused"
 
 
-def check_positive(name: str, value: Any, kind: type = numbers.Integral) -> None:
-    if isinstance(value, bool) or not isinstance(value, kind) or not 0 < value < math.inf:  # type: ignore[operator]
-        noun = "whole number" if kind is numbers.Integral else "finite number"
-        raise ValueError(f"`{name}` must be a {noun} above 0, but is {value!r}. Pass one.")
-
-
-class BanditOracle(kt.Oracle):
+class BanditOracle(StoredOracle):
     """Turns trials into pulls and the bandit's choice into values.
 
     Nothing here raises while KerasTuner's lock is held, since that lock would never be released.
-    Two private methods are overridden for want of public ones: `_set_project_dir` is the only way
-    to learn the folder, and `_save_trial` the only way to write a trial atomically.
+    The private `_save_trial` is overridden, as the only way to write a trial atomically.
     """
-
-    seed: int
 
     def __init__(
         self,
@@ -54,30 +43,10 @@ class BanditOracle(kt.Oracle):
         max_consecutive_failed_trials: int | None = 3,
         **kwargs: Any,
     ) -> None:
-        if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
-            raise ValueError(f"`seed` must be None or a whole number from 0 up, but is {seed!r}.")
-        super().__init__(
-            objective=objectives.resolve(objective),
-            max_trials=max_trials,
-            max_consecutive_failed_trials=None,
-            **kwargs,
-        )
-        if self.objective.direction not in ("min", "max"):
-            raise ValueError(
-                f'The objective\'s direction must be "min" or "max", but is '
-                f"{self.objective.direction!r}."
-            )
-        self._seed_is_given = seed is not None
-        if seed is not None:
-            self.seed = int(seed)  # KerasTuner takes 0 for no seed
+        super().__init__(settings, objective, max_trials, seed, **kwargs)
         self.bandit = bandit
-        parts = getattr(self.objective, "objectives", [self.objective])
-        directions = sorted([each.name, each.direction] for each in parts)
-        self.store = Store({"objective": directions, **settings})
-        self.trials, self.runs, self.sign = self.store.trials, self.store.runs, self.store.sign
         self.progress = Progress()
         kt.Oracle.verbose.fset(self, 0)
-        self._project: Project | None = None
         self._failure_limit = max_consecutive_failed_trials
         self._failures = 0
         self.error: Exception | None = None
@@ -93,55 +62,6 @@ class BanditOracle(kt.Oracle):
     @verbose.setter
     def verbose(self, value: Any) -> None:
         self.progress.verbose = 1 if value == "auto" else value
-
-    def _set_project_dir(self, directory: Any, project_name: str) -> None:
-        super()._set_project_dir(directory, project_name)
-        self._project = Project(os.path.join(directory, project_name))
-        self._project.forget_tuner()
-
-    def open(self) -> Store:
-        """Reads the stored trials, once. It is not done sooner since `overwrite` comes later."""
-        store = self.store
-        if self._project and not store.is_open:
-            store.open(self._project)
-            if store.seed is not None and not self._seed_is_given:
-                self.seed = store.seed
-            self.requeue()
-            if self._project.folder.exists():
-                self._project.restore_tuner()
-        return store
-
-    def requeue(self) -> None:
-        """Gives KerasTuner the order of the trials, and those that are waiting to be run."""
-        ended = {name: run.order for name, run in self.runs.items() if run.order is not None}
-        taken = ended.keys() | {trial.trial_id for trial in self.ongoing_trials.values()}
-        state = {
-            "run_times": {},  # or a pause would use up a retry
-            "start_order": list(self.trials),
-            "end_order": sorted(ended, key=ended.__getitem__),
-            "retry_queue": [name for name in reversed(self.trials) if name not in taken],
-        }
-        self.set_state(self.get_state() | state)
-
-    def save(self) -> None:
-        self.open().seed = self.seed
-        self.store.save_header(self.hyperparameters.space)
-
-    def reload(self) -> None:
-        store = self.open()
-        self.hyperparameters.merge(store.undeclared(self.hyperparameters.space))
-
-    @property
-    def space(self) -> SearchSpace:
-        return self.open().space(self.hyperparameters.space)
-
-    def pulls(self) -> list[Pull]:
-        return self.store.pulls(self.space)
-
-    def update_space(self, hyperparameters: kt.HyperParameters) -> None:
-        SearchSpace(hyperparameters.space)  # raises on a bad range
-        self.open().check_ranges(hyperparameters.space)
-        super().update_space(hyperparameters)
 
     def create_trial(self, tuner_id: str) -> Trial:
         if self._unchecked is None:
@@ -375,18 +295,3 @@ class BanditOracle(kt.Oracle):
             score = shown(self.sign * min(best or early)) + ("" if best else " (unfinished)")
             news = f"best {self.objective.name} {score} | {news}"
         self.progress.show(*self.spending(), news)
-
-    def get_best_trials(self, num_trials: int = 1) -> list[Trial]:
-        """Returns the best run of each of the best arms. An arm that ever diverged is left out."""
-        return self.store.best_trials(self.space)[:num_trials]
-
-    def report(self) -> SearchReport:
-        """Returns the answer so far: one row for each arm, the good range, and any warnings."""
-        return build_report(self.store, self.space)
-
-
-def nothing_to_search() -> ValueError:
-    return ValueError(
-        "The search space has no hyperparameter with more than one value. Declare one in `build`, "
-        'such as hp.Float("learning_rate", 1e-5, 1, sampling="log").'
-    )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from .bandit_oracle import BanditOracle, check_positive
+from .arguments import check_positive
+from .bandit_oracle import BanditOracle
 from .bandits.adaptive import AdaptiveZooming
 from .bandits.arms import Bandit
 from .bandits.blie import BLiE

@@ -15,7 +15,8 @@ import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from .allowance import Allowance
-from .bandit_oracle import BanditOracle, check_positive
+from .arguments import check_positive
+from .bandit_oracle import BanditOracle
 from .bandits import planner, stopping
 from .bandits.adaptive import AdaptiveZooming
 from .bandits.arms import Pull

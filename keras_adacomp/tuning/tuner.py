@@ -16,7 +16,8 @@ import numpy as np
 from keras_tuner.engine.trial import Trial
 
 from . import description, pausing
-from .bandit_oracle import SEED, UNUSED, nothing_to_search
+from .arguments import nothing_to_search
+from .bandit_oracle import SEED, UNUSED
 from .doubts import MISJUDGED
 from .loading import search_report
 from .loss_area import LOSS_AREA, LossArea
