@@ -70,7 +70,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+# A base's update is Keras's own code, so the other backends take one base of each kind.
+TENSORFLOW_ONLY = {"momentum", "adamw", "rmsprop", "lion", "adagrad", "nadam"}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if BACKEND == "tensorflow" or name not in TENSORFLOW_ONLY]
+)
 def test_each_step_is_the_stock_optimizers(name):
     case = {"base": optimizers.Adam, "options": {}, "exclude": None, "layers": list, **CASES[name]}
 

@@ -12,10 +12,7 @@ from tests import reference
 from tests.training import problems
 from tests.training.problems import NOISE
 
-pytestmark = [
-    pytest.mark.backend,
-    pytest.mark.filterwarnings("error::keras_adacomp.AdacompWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("error::keras_adacomp.AdacompWarning")
 
 
 @functools.cache
@@ -28,6 +25,7 @@ def trained(base=None, rate=None, scale=1.0, shift=0.0):
     return problems.unseen_loss(model)
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("base", [None, "sgd"])
 def test_one_run_lands_in_the_good_part_of_a_sweep(base):
     @functools.cache
@@ -45,6 +43,7 @@ def test_a_bad_first_rate_does_no_harm(rate):
     assert trained("sgd", rate) == pytest.approx(trained("sgd"), rel=1e-4)
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("base", [None, "sgd"])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-6, -1e-5), (1e6, 0)])
 def test_the_units_of_the_loss_do_not_matter(base, scale, shift):
@@ -59,6 +58,7 @@ def test_a_short_run_from_weights_that_are_all_zero(base):
     assert problems.unseen_loss(model) < 3 * NOISE
 
 
+@pytest.mark.backend
 def test_a_fit_with_no_callback_ends_with_the_average():
     model, watch = problems.model(Adacomp()), problems.Watch()
     problems.fit(model, watch)
@@ -67,6 +67,7 @@ def test_a_fit_with_no_callback_ends_with_the_average():
     assert str(model.optimizer.report()).startswith("Over 320 batches the loss went from")
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("calibrate", [True, False])
 def test_gradients_that_are_all_zero_are_reported(calibrate):
     model = problems.model(Adacomp(base="sgd", calibrate=calibrate), loss=lambda y, p: 1 + 0 * p)
@@ -88,6 +89,7 @@ def test_a_trained_model_is_never_left_damaged(base):
         assert problems.unseen_loss(model) < 1.25 * before
 
 
+@pytest.mark.backend
 @pytest.mark.floor
 def test_a_new_head_learns_while_its_trained_body_stays_near():
     random = np.random.default_rng(0)
@@ -131,6 +133,7 @@ def test_data_that_is_sorted_by_its_target_is_learned(base):
     assert problems.unseen_loss(model) < 3 * NOISE
 
 
+@pytest.mark.backend
 def test_find_learning_rate_gives_the_peak_that_adacomp_would_take():
     model, twin = problems.model("adam"), problems.model(Adacomp(base="adam"))
     result = find_learning_rate(model, *problems.regression(), batch_size=16, shuffle=False)
@@ -140,6 +143,7 @@ def test_find_learning_rate_gives_the_peak_that_adacomp_would_take():
     assert result.found_progress and result.losses.min() < result.losses[0] / 2
 
 
+@pytest.mark.backend
 @pytest.mark.floor
 def test_a_generator_that_runs_out_gives_the_answer_of_its_arrays():
     model, once = problems.model("sgd"), (batch for batch in problems.batches(epochs=1))
@@ -147,6 +151,7 @@ def test_a_generator_that_runs_out_gives_the_answer_of_its_arrays():
     assert float(find_learning_rate(model, once, shuffle=False)) == pytest.approx(float(expected))
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("optimizer", [keras.optimizers.Adam, Adacomp])
 def test_find_learning_rate_leaves_no_trace(optimizer):
     def run(search):
