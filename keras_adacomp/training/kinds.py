@@ -13,6 +13,7 @@ Role: TypeAlias = Literal["kernel", "output", "embedding", "vector", "output_bia
 VECTORS = ("vector", "output_bias")
 Patterns: TypeAlias = Sequence[str] | None
 
+NEVER_OUTPUT = "lora|recurrent"  # these have an output's shape, yet feed what follows
 # A random matrix's largest singular value is at most about rms * (sqrt(rows) + sqrt(columns)).
 TRAINED_SPECTRUM = 1.15
 POWER_STEPS = 12
@@ -62,12 +63,13 @@ def roles(variables: Sequence, outputs: Patterns = None, embeddings: Patterns = 
 
 def _heads(kernels: Sequence) -> int:
     """How many of the last kernels are outputs: those that feed none of the ones after them."""
-    if not kernels or re.search("lora|recurrent", kernels[-1].name):
+    if not kernels or re.search(NEVER_OUTPUT, kernels[-1].name):
         return 0
     widths = [kernels[-1].shape[-2]]
     for kernel in kernels[-2::-1]:
         inputs, units = kernel.shape[-2:]
-        if len(kernel.shape) > 2 or units in widths or inputs not in widths:
+        hidden = len(kernel.shape) > 2 or re.search(NEVER_OUTPUT, kernel.name)
+        if hidden or units in widths or inputs not in widths:
             break
         widths.append(inputs)
     return len(widths)
@@ -83,9 +85,10 @@ def trained(variables: Sequence, found: Sequence[Role]) -> list[bool]:
         blank.append(not value.any() or "lora" in variable.name)
     # One trained kernel in ten has no clear structure. Its bias or its neighbours then tell.
     kernels = [index for index, vector in enumerate(is_vector) if not vector]
-    # A lone bias may have been set to a class's odds, so it needs another sign beside it.
+    # An output's bias may have been set to the classes' odds, so it needs another sign beside it.
     if len(kernels) > 1 and not any(
-        s and math.prod(v.shape) > 2 for v, s in zip(variables, signs, strict=True)
+        sign and role != "output_bias" and math.prod(variable.shape) > 2
+        for variable, role, sign in zip(variables, found, signs, strict=True)
     ):
         return [False] * len(signs)
     result = signs.copy()

@@ -116,6 +116,13 @@ def test_roles_are_guessed_and_can_be_overruled():
     assert having("embedding", embeddings=[]) == set()
 
 
+@pytest.mark.parametrize("cell", [layers.LSTM, layers.GRU, layers.SimpleRNN])
+def test_a_recurrent_layer_below_the_head_is_hidden(cell):
+    stack = cell(8, return_sequences=True), cell(8), layers.Dense(3)
+    roles = kinds.roles(keras.Sequential([keras.Input((5, 8)), *stack]).trainable_variables)
+    assert roles == ["kernel", "kernel", "vector"] * 2 + ["output", "output_bias"]
+
+
 @pytest.mark.parametrize("name", ["glorot_uniform", "he_normal", "orthogonal", "zeros", "ones"])
 def test_no_initializer_looks_trained(name):
     keras.utils.set_random_seed(0)
@@ -127,8 +134,9 @@ def test_no_initializer_looks_trained(name):
 
 def test_a_bias_of_faint_noise_or_of_the_odds_of_a_class_does_not():
     faint = keras.initializers.RandomNormal(stddev=1e-6)
-    model = problems.model("adam", layers.Dense(8, bias_initializer=faint))
-    model.weights[-1].assign([-4.0])
+    odds = keras.initializers.Constant([-4, -1, -0.5])
+    stack = layers.Dense(8, bias_initializer=faint), layers.Dense(3, bias_initializer=odds)
+    model = keras.Sequential([keras.Input((6,)), *stack])
     assert not any(kinds.trained(model.weights, kinds.roles(model.weights)))
 
 
