@@ -17,8 +17,10 @@ RATE_NAME = re.compile(r"learn(ing)?[_ -]?rate|(^|[/_])(lr|eta)($|_)", re.IGNORE
 LOG_RATE_NAME = re.compile(r"(^|/)(rate|step[_ -]?size)$", re.IGNORECASE)
 # In so many epochs, a larger model usually does better, as do more steps and less regularization.
 LEANINGS = {
-    -1: re.compile(r"drop(out|[_ -]?rate)|weight[_ -]?decay|(^|[/_])l[12]$|batch[_ -]?size", re.I),
-    1: re.compile(r"(units|neurons|filters|channels|width|depth|layers|blocks)[_\d]*$", re.I),
+    r"froz|freez": 0,
+    r"drop(out|[_ -]?rate)|weight[_ -]?decay|batch[_ -]?size": -1,
+    r"(units|neurons|filters|channels|(?<!band)width|depth|layers|blocks)(_l)?[_\d]*$": 1,
+    r"(^|[/_])l[12]$": -1,
 }
 
 
@@ -122,6 +124,7 @@ class SearchSpace:
             if self.rate and logarithmic
             else None,
             leanings=tuple(0 if axis is self.rate else _leaning(axis) for axis in self.axes),
+            defaults=self.encode({}),
             snap=self._snap,
         )
 
@@ -184,7 +187,7 @@ def is_rate(axis: Axis) -> bool:
 
 
 def _leaning(axis: Axis) -> int:
-    named = (sign for sign, names in LEANINGS.items() if names.search(axis.hp.name))
+    named = (sign for names, sign in LEANINGS.items() if re.search(names, axis.hp.name.lower()))
     return next(named, 0) if axis.ordered else 0
 
 

@@ -166,7 +166,8 @@ class Store:
             sound = run.outcome in ("finished", "stopped")
             loss = self.sign * self.trials[trial_id].score if sound else math.inf
         point = space.encode(run.values)
-        return Pull(point, loss, run.budget, stopped, curve, run.scout, run.paused_at > 0)
+        failed = run.outcome == "failed"
+        return Pull(point, loss, run.budget, stopped, curve, run.scout, run.paused_at > 0, failed)
 
     def best_trials(self, space: SearchSpace) -> list[Trial]:
         """Returns the best run of each arm that has a score and never diverged, best first."""

@@ -204,3 +204,24 @@ def test_blie_orders_epochs_within_its_budget(tmp_path):
 def test_a_bad_argument_is_refused(oracle, options, message):
     with pytest.raises(ValueError, match=message):
         oracle(**{"objective": "val_loss", "max_trials": 5, **options})
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("make", [ZoomingOracle, Supervisor])
+def test_models_that_cannot_be_built_do_not_end_the_search(make, seed, tmp_path):
+    def declare(hp):
+        return rate(hp), hp.Int("layers", 1, 9), hp.Int("units", 1, 100)
+
+    def score(hp):
+        value, layers, _ = declare(hp)
+        if layers > 3:
+            raise ValueError("too deep for its input")
+        return [bowl(value) + 1 / layers + 1 / epoch for epoch in range(1, 6)]
+
+    tuner = search(
+        make("val_loss", 24, seed=seed),
+        tmp_path,
+        score if make is Supervisor else lambda hp: score(hp)[-1],
+        declare,
+    )
+    assert best_values(tuner)["layers"] in (2, 3)

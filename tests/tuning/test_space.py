@@ -100,10 +100,10 @@ def test_a_bad_range_is_refused(declare, message):
 
 def test_the_first_trial_leans_as_the_names_suggest():
     def declare(hp):
-        for name in "units_2", "layers_0_dropout", "batch_size", "layers_kernel_size":
+        for name in "units_l2", "layers_0_dropout", "batch_size", "frozen_layers":
             hp.Float(name, 0, 100)
-        hp.Choice("optimizer", ["adam", "sgd"]), hp.Boolean("use_dropout")
+        hp.Choice("optimizer", ["adam", "sgd"]), hp.Boolean("use_dropout", default=True)
 
     space = space_of(declare)
     first = AdaptiveZooming().ask([], space.domain, np.random.default_rng(0))
-    assert list(space.decode(first.point).values()) == [75, 25, 25, 60, "adam", False]
+    assert list(space.decode(first.point).values()) == [75, 25, 25, 60, "adam", True]

@@ -89,6 +89,8 @@ class AdaptiveZooming:
         if not pulls:
             return pull_at(_start(domain))
         arms = group_arms(pulls)
+        if may_start and (safe := _retreat(pulls, domain, rng)):
+            return safe
         if not _any_result(pulls):
             return _blind_choice(arms, domain, rng)
 
@@ -131,8 +133,26 @@ def _start(domain: Domain) -> np.ndarray:
     for axis, leaning in enumerate(domain.leanings):
         if leaning:
             point[axis] = 0.5 + LEAN * leaning
-    point[list(domain.unordered)] = 0  # people list first what they trust
+    for axis in domain.unordered:
+        point[axis] = domain.defaults[axis] if domain.defaults else 0
     return domain.snap(point[None])[0]
+
+
+def _retreat(pulls: Sequence[Pull], domain: Domain, rng: np.random.Generator) -> Pull | None:
+    """After exceptions, a model that is known to build, so that they do not end the search.
+
+    They come from a shape or a size, so another rate would not help.
+    """
+    sound = [pull for pull in pulls if pull.has_result]
+    if not all(pull.failed for pull in pulls[-2 if sound else -1 :]):
+        return None
+    if not sound and not domain.defaults:
+        return None
+    known = np.array(min(sound, key=lambda pull: pull.score).point if sound else domain.defaults)
+    if (axis := domain.rate_axis) is not None:
+        known[axis] = np.clip(rng.normal(known[axis] if sound else START, 0.05), 0, 1)
+    safe = pull_at(domain.snap(known[None])[0])
+    return None if any(pull.failed and pull.point == safe.point for pull in pulls) else safe
 
 
 def _noise_in_heights(pulls: Sequence[Pull], domain: Domain) -> float:

@@ -25,6 +25,7 @@ class Domain:
         rate_axis: The axis that acts like a learning rate, if any.
         decades: How many powers of ten that axis spans, if it is on a log scale.
         leanings: For each axis, +1 if high values usually do better, -1 if low ones do, or 0.
+        defaults: The point of the declared defaults, if there is one.
         snap: Moves each row to the nearest point that can be trained.
     """
 
@@ -33,6 +34,7 @@ class Domain:
     rate_axis: int | None = 0
     decades: float | None = None
     leanings: tuple[int, ...] = ()
+    defaults: Point = ()
     snap: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     @property
@@ -74,6 +76,7 @@ class Pull:
         curve: The loss that it would have had if stopped after each epoch, where that is known.
         scout: Whether it was started only for a first look.
         paused: Whether it was cut short and can go on from there.
+        failed: Whether it raised an exception. Its loss is then `inf` too.
     """
 
     point: Point
@@ -83,6 +86,7 @@ class Pull:
     curve: tuple[float, ...] = ()
     scout: bool = False
     paused: bool = False
+    failed: bool = False
 
     def after(self, epochs: int) -> float:
         """Its loss after so many epochs. A run that ended sooner keeps its last."""
