@@ -15,9 +15,7 @@ from keras_adacomp.training.rules.scalars import Tensor
 GAINS = {"kernel": 1, "output": 4, "embedding": 4, "vector": 0.5, "output_bias": 2}
 # Biases start at zero, so their own size says nothing.
 VECTOR_SIZES = {"vector": 1.0, "output_bias": 0.3}
-EMBEDDING_LENGTH = (
-    1.2  # of a row. More would throw the logits about where the output is tied to it.
-)
+EMBEDDING_LENGTH = 4  # of a wide row. More would throw about the logits of a tied output.
 SQUARES_KEPT = 0.999  # long enough to remember the batches of a rare class
 # Gradients are heavy-tailed when their squared norm is mostly far below its recent mean.
 TAIL_RATE = 0.02
@@ -230,7 +228,7 @@ def _floor(variable: keras.Variable, role: kinds.Role, trained: bool) -> float:
     if size and (trained or role == "kernel"):
         return size / 2
     if role == "embedding":
-        return max(size / 2, EMBEDDING_LENGTH / math.sqrt(value.shape[-1]))
+        return max(size / 2, min(EMBEDDING_LENGTH / math.sqrt(value.shape[-1]), 1))
     # An output kernel that starts small, or any that starts at zero, as half of LoRA's do.
     return max(size / 2, _usual_floor(value.shape))
 
