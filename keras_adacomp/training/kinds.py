@@ -1,5 +1,6 @@
 """What an optimizer can tell of a weight without its model: its role, and whether it is trained."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -73,6 +74,16 @@ def _heads(kernels: Sequence) -> int:
             break
         widths.append(inputs)
     return len(widths)
+
+
+def fan_ins(variables: Sequence, found: Sequence[Role]) -> dict[int, float]:
+    """The inputs to a unit, by the place of each hidden bias that follows its layer's kernel."""
+    return {
+        place: math.prod(kernel.shape) / max(math.prod(bias.shape), 1)
+        for place, (kernel, bias) in enumerate(itertools.pairwise(variables), 1)
+        if (found[place - 1], found[place]) == ("kernel", "vector")
+        and path(kernel).removesuffix("kernel") + "bias" == path(bias)
+    }
 
 
 def trained(variables: Sequence, found: Sequence[Role]) -> list[bool]:

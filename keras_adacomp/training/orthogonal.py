@@ -1,5 +1,6 @@
 """Muon's orthogonalization, on Gram matrices, so that a kernel's long side is passed only twice."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,26 +13,32 @@ POLYNOMIAL = (3.4445, -4.775, 2.0315)  # Muon's, for the Newton-Schulz iteration
 PASSES = 3
 # A wider kernel is turned in bands of rows, which bounds the work for each weight.
 WIDEST = 128
+# Up to this size, a call costs more than a copy, so kernels of one shape are turned as a stack.
+STACKED = 2**18
 
 
-def turn(kernels: Sequence[Tensor], lean: Tensor) -> list[Tensor]:
+def turn(kernels: dict[int, Tensor], lean: Tensor) -> dict[int, Tensor]:
     """Each with its singular values made about equal and an rms of 1, less `lean` of the way back.
 
     The kernels should come with an rms near 1, or below.
     """
-    bands = [_banded(kernel) for kernel in kernels]
-    groups = defaultdict(list)
-    for index, band in enumerate(bands):
-        groups[band.shape[1], band.dtype].append(index)
-    turned = {}
-    for indices in groups.values():
-        grams = [bands[i] @ ops.swapaxes(bands[i], 1, 2) / bands[i].shape[2] for i in indices]
+    alike, groups = defaultdict(list), defaultdict(list)
+    for place, kernel in kernels.items():
+        shape = tuple(kernel.shape)
+        alike[shape, kernel.dtype, None if math.prod(shape) <= STACKED else place].append(place)
+    for (shape, dtype, _), places in alike.items():
+        bands = _banded([kernels[place] for place in places])
+        groups[bands.shape[1], dtype].append((places, shape, bands))
+    turned: dict[int, Tensor] = {}
+    for group in groups.values():
+        grams = [bands @ ops.swapaxes(bands, 1, 2) / bands.shape[2] for _, _, bands in group]
         factors, start = _factors(ops.concatenate(grams), lean), 0
-        for index in indices:
-            stop = start + bands[index].shape[0]
-            turned[index] = _whole(factors[start:stop] @ bands[index], kernels[index].shape)
+        for places, shape, bands in group:
+            stop = start + bands.shape[0]
+            whole = _whole(factors[start:stop] @ bands, len(places), shape)
+            turned.update(zip(places, whole, strict=True))
             start = stop
-    return [turned[index] for index in range(len(kernels))]
+    return turned
 
 
 def _factors(grams: Tensor, lean: Tensor) -> Tensor:
@@ -52,20 +59,22 @@ def _total(matrices: Tensor) -> Tensor:
     return ops.sum(matrices, (1, 2), keepdims=True)
 
 
-def _banded(kernel: Tensor) -> Tensor:
-    """In the shape (bands, rows, long side)."""
-    shape = kinds.matrix_shape(kernel.shape)
-    matrix = ops.reshape(kernel, shape)
-    matrix = ops.transpose(matrix) if shape[0] > shape[1] else matrix
+def _banded(kernels: list[Tensor]) -> Tensor:
+    """Kernels of one shape, in the shape (bands, rows, long side)."""
+    count, shape = len(kernels), kinds.matrix_shape(kernels[0].shape)
+    matrices = ops.reshape(ops.stack(kernels) if count > 1 else kernels[0], (count, *shape))
+    matrices = ops.swapaxes(matrices, 1, 2) if shape[0] > shape[1] else matrices
     bands = -(-min(shape) // WIDEST)
     if spare := -min(shape) % bands:
-        matrix = ops.pad(matrix, ((0, spare), (0, 0)))
-    return ops.reshape(matrix, (bands, -1, max(shape)))
+        matrices = ops.pad(matrices, ((0, 0), (0, spare), (0, 0)))
+    return ops.reshape(matrices, (count * bands, -1, max(shape)))
 
 
-def _whole(bands: Tensor, kernel_shape: Sequence[int]) -> Tensor:
+def _whole(bands: Tensor, count: int, kernel_shape: tuple[int, ...]) -> Sequence[Tensor]:
+    """Undo `_banded`."""
     shape = kinds.matrix_shape(kernel_shape)
-    matrix = ops.reshape(bands, (-1, max(shape)))[: min(shape)]
-    return ops.reshape(
-        ops.transpose(matrix) if shape[0] > shape[1] else matrix, tuple(kernel_shape)
-    )
+    matrices = ops.reshape(bands, (count, -1, max(shape)))[:, : min(shape)]
+    matrices = ops.swapaxes(matrices, 1, 2) if shape[0] > shape[1] else matrices
+    if count == 1:
+        return [ops.reshape(matrices, kernel_shape)]
+    return ops.unstack(ops.reshape(matrices, (count, *kernel_shape)))

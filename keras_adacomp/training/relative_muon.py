@@ -9,12 +9,15 @@ import numpy as np
 from keras import ops
 
 from keras_adacomp.training import arguments, keras_private, kinds, orthogonal, runtime
+from keras_adacomp.training.bundle import Bundle
 from keras_adacomp.training.rules.scalars import Tensor
 
 # Steps against a hidden kernel's. Adam's direction has an rms of about a quarter.
-GAINS = {"kernel": 1, "output": 4, "embedding": 4, "vector": 0.5, "output_bias": 2}
+GAINS = {"output": 4, "embedding": 4, "vector": 0.5, "output_bias": 2}
 # Biases start at zero, so their own size says nothing.
 VECTOR_SIZES = {"vector": 1.0, "output_bias": 0.3}
+FULL_BIAS = (0.25, 100.0)  # what a kernel may add, for its bias to have that size
+LEAST_BIAS = 0.02  # of that size, beside a kernel that adds nothing
 EMBEDDING_LENGTH = 4  # of a wide row. More would throw about the logits of a tied output.
 SQUARES_KEPT = 0.999  # long enough to remember the batches of a rare class
 # Gradients are heavy-tailed when their squared norm is mostly far below its recent mean.
@@ -84,6 +87,7 @@ class RelativeMuon(keras.optimizers.Optimizer):
         ]
         vectors = (place for place, role in enumerate(self.roles) if role in kinds.VECTORS)
         self._last_vector = max(vectors, default=None)
+        self._fan_ins = kinds.fan_ins(variables, self.roles)
         self._momentums = [runtime.add_slot(self, variable, "momentum") for variable in variables]
         self._velocities = [
             None if role == "kernel" else runtime.add_slot(self, variable, "velocity")
@@ -115,58 +119,73 @@ class RelativeMuon(keras.optimizers.Optimizer):
     def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
         # Private, but `update_step` comes once a weight, and kernels share much of their work.
         with runtime.without_gradients():
-            grads = runtime.summed(
-                [
-                    runtime.dense(g, runtime.widened(v))
-                    for g, v in zip(grads, variables, strict=True)
-                ]
-            )
-            places = [keras_private.index_of(self, variable) for variable in variables]
-            directions = self._directions(dict(zip(places, grads, strict=True)))
-            weights = [runtime.dense(variable, runtime.widened(variable)) for variable in variables]
-            sizes = ops.sqrt(self._mean_squares(dict(zip(places, weights, strict=True))))
+            by_place = {keras_private.index_of(self, variable): variable for variable in variables}
+            grads = runtime.summed(list(map(runtime.dense, grads, map(runtime.widened, variables))))
+            count = ops.cast(self.iterations, self._dtype) + 1
+            moves = self._directions(Bundle(zip(by_place, grads, strict=True)), count)
+            weights = Bundle.read(by_place, by_place)
             shares = ops.cast(learning_rate, self._dtype) * (
                 1 + self.is_trained.value * (self.trained_part.value - 1)
             )
             floors = ops.maximum(self.floors.value, self._sizes_to_be_heard())
-            steps = ops.unstack(shares * ops.maximum(sizes, floors))
-            kept = ops.unstack(1 - self.kernel_decay * shares)
-            for place, variable, weight in zip(places, variables, weights, strict=True):
-                if self.roles[place] in ("kernel", "output"):
-                    weight = weight * _like(kept[place], weight)
-                weight = weight - _like(steps[place], weight) * directions[place]
+            sizes = ops.sqrt(self._mean_squares(weights))
+            sizes = ops.maximum(sizes, floors * self._bias_parts(ops.maximum(sizes, floors)))
+            moves *= ops.unstack(shares * sizes * self._gains(count))
+            decayed = weights.only(self._places("kernel", "output"))
+            decayed *= ops.unstack(1 - self.kernel_decay * shares)
+            weights.update(decayed)
+            weights -= moves
+            for place, variable in by_place.items():
                 if variable.dtype in ROUNDING:
-                    weight = ops.cast(_dithered(weight, ROUNDING[variable.dtype]), variable.dtype)
-                variable.assign(weight)
+                    weight = _dithered(weights[place], ROUNDING[variable.dtype])
+                    weights[place] = ops.cast(weight, variable.dtype)
+            weights.store(by_place)
 
-    def _directions(self, grads: dict[int, Tensor]) -> dict[int, Tensor]:
-        count, kept = ops.cast(self.iterations, self._dtype) + 1, self.momentum
+    def _places(self, *roles: kinds.Role) -> list[int]:
+        return [place for place, role in enumerate(self.roles) if role in roles]
+
+    def _directions(self, grads: Bundle, count: Tensor) -> Bundle:
+        """Muon's for the hidden kernels, and Adam's for the rest."""
         weight = (1 - SQUARES_KEPT) / (1 - SQUARES_KEPT**count)  # an unbiased running mean
-        unbias = 1 / (1 - kept ** (count + 1))
-        ahead, kernels = {}, {}
-        for place, grad in grads.items():
-            part = (1 - kept) * grad
-            momentum = kept * self._momentums[place].value + part
-            self._momentums[place].assign(momentum)
-            ahead[place] = kept * momentum + part
-            if (slot := self._velocities[place]) is None:
-                kernels[place] = grad
-                continue
-            velocity = slot.value + _like(weight, grad) * (grad * grad - slot.value)
-            slot.assign(velocity)
-            gain = _like(unbias * GAINS[self.roles[place]], grad)
-            ahead[place] = gain * ahead[place] / (ops.sqrt(velocity) + EPSILON)
-        if not kernels:
-            return ahead
-        watched = {p: grad for p, grad in grads.items() if p in kernels or p == self._last_vector}
-        powers = self._mean_squares(watched)
-        counts = [number * (place in kernels) for place, number in enumerate(self._counts)]
-        lean = self._lean(ops.sum(powers * ops.convert_to_tensor(counts, self._dtype)), count)
-        powers = self._powers.value + weight * (powers - self._powers.value)
-        self._powers.assign(powers)
-        scales = ops.unstack(1 / (ops.sqrt(powers) + EPSILON))
-        scaled = [ahead[place] * _like(scales[place], ahead[place]) for place in kernels]
-        return ahead | dict(zip(kernels, orthogonal.turn(scaled, lean), strict=True))
+        ahead = self._ahead(grads)
+        kernels = ahead.only(self._places("kernel"))
+        others = ahead.only(place for place in grads if place not in kernels)
+        others /= self._roots(grads.only(others), weight)
+        if kernels:
+            watched = {*kernels, *self._fan_ins, self._last_vector}
+            powers = self._mean_squares(grads.only(place for place in grads if place in watched))
+            counts = [number * (place in kernels) for place, number in enumerate(self._counts)]
+            lean = self._lean(ops.sum(powers * self._vector(counts)), count)
+            powers = self._powers.value + weight * (powers - self._powers.value)
+            self._powers.assign(powers)
+            kernels *= ops.unstack(1 / (ops.sqrt(powers) + EPSILON))
+            others.update(orthogonal.turn(kernels, lean))
+        return others
+
+    def _ahead(self, grads: Bundle) -> Bundle:
+        """Nesterov's momentum."""
+        part, momentums = grads * (1.0 - self.momentum), Bundle.read(self._momentums, grads)
+        momentums *= float(self.momentum)
+        momentums += part
+        momentums.store(self._momentums)
+        part += momentums * float(self.momentum)
+        return part
+
+    def _roots(self, grads: Bundle, weight: Tensor) -> Bundle:
+        """Of the running means of each element's squared gradient."""
+        change, velocities = grads * grads, Bundle.read(self._velocities, grads)
+        change -= velocities
+        change *= weight
+        velocities += change
+        velocities.store(self._velocities)
+        roots = velocities.sqrt()
+        roots += EPSILON
+        return roots
+
+    def _gains(self, count: Tensor) -> Tensor:
+        """For each weight. Adam's also make up for a momentum that started at zero."""
+        gains = self._vector([GAINS.get(role, 0) for role in self.roles])
+        return ops.where(gains > 0, gains / (1 - self.momentum ** (count + 1)), 1)
 
     def _sizes_to_be_heard(self) -> Tensor:
         """The size at which each fresh hidden kernel would sway the loss as the last bias does.
@@ -174,12 +193,26 @@ class RelativeMuon(keras.optimizers.Optimizer):
         Several small kernels in a row mute each other, and a share of so little never wakes them.
         One that is small because its layer amplifies it has a large gradient, and gains nothing.
         """
-        sizes = ops.convert_to_tensor(self._ceilings, self._dtype)
+        sizes = self._vector(self._ceilings)
         if self._last_vector is not None:
-            counts = ops.convert_to_tensor(self._counts, self._dtype)
+            counts = self._vector(self._counts)
             pulls = ops.sqrt(self._powers.value) * counts
             sizes = ops.minimum(sizes, pulls[self._last_vector] / (pulls + EPSILON))
         return sizes * (1 - self.is_trained.value)
+
+    def _bias_parts(self, sizes: Tensor) -> Tensor:
+        """The part of its floor that each hidden bias keeps, and 1 for the other weights.
+
+        A kernel's gradient over its bias's gives the size of their input, and so of what the kernel
+        adds. Beside little, a bias's full steps would switch units off. Beside a great deal they do
+        nothing, or its gradient is only rounding, as before BatchNormalization, and it would drift.
+        """
+        fan_ins = self._vector([self._fan_ins.get(place, 0) for place in range(len(self.roles))])
+        pulls = ops.sqrt(self._powers.value)
+        added = ops.roll(pulls * sizes, 1, 0) * ops.sqrt(fan_ins) / (pulls + EPSILON)
+        low, high = FULL_BIAS
+        parts = ops.clip(added / low, LEAST_BIAS, 1) * (high / ops.maximum(added, high)) ** 2
+        return ops.where(fan_ins > 0, parts, 1)
 
     def _lean(self, power: Tensor, count: Tensor) -> Tensor:
         """From 0 to 1, how far kernels follow their plain momentum.
@@ -201,7 +234,11 @@ class RelativeMuon(keras.optimizers.Optimizer):
         positions = np.array(
             [order.get(place, len(order)) for place in range(len(self._counts))], "int32"
         )
-        return ops.take(found, positions) / ops.convert_to_tensor(self._counts, self._dtype)
+        return ops.take(found, positions) / self._vector(self._counts)
+
+    def _vector(self, values: Sequence[float]) -> Tensor:
+        # Keras would look at the type of each element of a list.
+        return ops.convert_to_tensor(np.array(values, self._dtype), self._dtype)
 
     def get_config(self) -> dict[str, Any]:
         names = [
@@ -213,10 +250,6 @@ class RelativeMuon(keras.optimizers.Optimizer):
             "trained_share",
         ]
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
-
-def _like(scalar: Tensor, tensor: Tensor) -> Tensor:
-    return scalar if scalar.dtype == tensor.dtype else ops.cast(scalar, tensor.dtype)
 
 
 def _floor(variable: keras.Variable, role: kinds.Role, trained: bool) -> float:

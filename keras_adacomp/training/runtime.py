@@ -71,6 +71,15 @@ def squares(tensors: Sequence[Tensor], dtype: str) -> Tensor:
     return ops.stack([(dense(tensor, dtype) ** 2).sum() for tensor in tensors])
 
 
+def strided(values: Sequence[Any], strides: Sequence[int]) -> Tensor:
+    """Every so many elements of each variable or tensor, as one vector of float32."""
+    reshape, join = (
+        (torch.reshape, torch.cat) if NAME == "torch" else (ops.reshape, ops.concatenate)
+    )
+    pairs = zip(values, strides, strict=False)
+    return join([reshape(dense(value, "float32"), (-1,))[::stride] for value, stride in pairs])
+
+
 def checked_loss(loss: Tensor, grads: Sequence[Tensor], dtype: str) -> Tensor:
     """The loss of the global batch, or NaN if it or a gradient on any replica is not finite.
 

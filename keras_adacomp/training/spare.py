@@ -8,6 +8,8 @@ import numpy as np
 from keras import ops
 
 from keras_adacomp.training import runtime
+from keras_adacomp.training.bundle import Bundle
+from keras_adacomp.training.rules import scalars
 from keras_adacomp.training.rules.scalars import Tensor
 
 SAMPLE = 128  # elements of each weight, which stand for it in every measurement
@@ -30,6 +32,7 @@ class Spare:
         self.gauged = [w for w in free if len(w.shape) > 1 and "bias" not in w.name] or free
         gauged = set(map(id, self.gauged))
         self._sampled = self.gauged + [w for w in self.weights if id(w) not in gauged]
+        self._strides = [_stride(weight.shape) for weight in self._sampled]
         self._gauged_count = sum(map(_sample_size, self.gauged))
         count = sum(map(_sample_size, self.weights))
         self._signature = np.random.default_rng(0).uniform(-1, 1, count).astype("float32")
@@ -37,9 +40,7 @@ class Spare:
 
     def sample(self, tensors: Sequence[Tensor] | None = None) -> Tensor:
         """Of the weights, gauged ones first, or of tensors in the shapes of the gauged ones."""
-        flat = [ops.reshape(runtime.dense(t, "float32"), (-1,)) for t in tensors or self._sampled]
-        shapes = [weight.shape for weight in self._sampled]
-        return ops.concatenate([f[:: _stride(s)] for f, s in zip(flat, shapes, strict=False)])
+        return runtime.strided(tensors or self._sampled, self._strides)
 
     def mark(self, sample: Tensor) -> Tensor:
         """A number that changes with the weights."""
@@ -59,20 +60,22 @@ class Spare:
 
         A cosine times the root of the size, so unrelated directions would give about ±1.
         """
-        copies, slopes = {id(weight): copy for weight, copy in self.pairs}, []
-        for weight, grad in zip(weights, grads, strict=True):
-            path = runtime.dense(copies[id(weight)], "float32") - runtime.dense(weight, "float32")
-            lengths = ops.prod(ops.sqrt(runtime.squares([grad, path], "float32")))
-            slopes.append(ops.sum(grad * path) / (lengths + 1e-35) * math.prod(weight.shape) ** 0.5)
-        return ops.mean(ops.stack(slopes))
+        places = {id(weight): place for place, weight in enumerate(self.weights)}
+        own = Bundle({places[id(w)]: grad for w, grad in zip(weights, grads, strict=True)})
+        paths = Bundle.read(self.copies, own) - Bundle.read(self.weights, own)
+        steep, long = (ops.sqrt(runtime.squares([*b.values()], "float32")) for b in (own, paths))
+        falls = ops.stack([ops.sum(product) for product in (own * paths).values()])
+        roots = np.sqrt([math.prod(weight.shape) for weight in weights], dtype="float32")
+        return ops.mean(falls / (steep * long + 1e-35) * ops.convert_to_tensor(roots, "float32"))
 
     def fold(self, share: Tensor) -> None:
         """Move the average this share of the way to the weights."""
-        shares = {c.dtype: None for c in self.copies}
-        shares = {dtype: ops.convert_to_tensor(ops.cast(share, dtype)) for dtype in shares}
-        for weight, copy in self.pairs:
-            newest = runtime.dense(weight, copy.dtype)
-            copy.assign(copy.value + shares[copy.dtype] * (newest - copy.value))
+        places = range(len(self.pairs))
+        average = Bundle.read(self.copies, places)
+        change = Bundle.read(self.weights, places) - average
+        change *= float(share) if scalars.on_host(share) else share
+        average += change
+        average.store(self.copies)
 
     def move(self, resume: Tensor, keep: Tensor, restore: Tensor) -> None:
         """Carry out `control.Moves`."""

@@ -23,21 +23,27 @@ def turned(matrix):
     return (result := left * values @ right) / rms(result)
 
 
+def turn(kernels):
+    results = orthogonal.turn(dict(enumerate(map(ops.convert_to_tensor, kernels))), 0.0)
+    return [ops.convert_to_numpy(results[place]) for place in range(len(kernels))]
+
+
 @pytest.mark.backend
 def test_kernels_of_any_rank_are_turned_as_their_squarest_matrix():
     forms = {(5, 9): (5, 9), (9, 5): (9, 5), (3, 3, 2, 8): (9, 16), (12, 2, 5): (12, 10)}
-    kernels = [np.random.default_rng(0).normal(size=shape).astype("float32") for shape in forms]
-    results = orthogonal.turn([ops.convert_to_tensor(kernel) for kernel in kernels], 0.0)
-    for kernel, result, shape in zip(kernels, results, forms.values(), strict=True):
-        expected = turned(kernel.reshape(shape)).reshape(kernel.shape)
-        np.testing.assert_allclose(ops.convert_to_numpy(result), expected, atol=2e-3)
+    # Each shape comes twice, as kernels of one shape are turned together.
+    random = np.random.default_rng(0)
+    kernels = [random.normal(size=shape).astype("float32") for shape in [*forms] * 2]
+    for kernel, result in zip(kernels, turn(kernels), strict=True):
+        expected = turned(kernel.reshape(forms[kernel.shape])).reshape(kernel.shape)
+        np.testing.assert_allclose(result, expected, atol=2e-3)
 
 
 @pytest.mark.backend
-def test_a_wide_kernel_is_turned_in_bands_and_zeros_stay_zeros():
-    wide = np.random.default_rng(0).normal(size=(300, 131)).astype("float32")
-    tensors = [ops.convert_to_tensor(kernel) for kernel in (wide, 0 * wide)]
-    result, zeros = map(ops.convert_to_numpy, orthogonal.turn(tensors, 0.0))
+@pytest.mark.parametrize("rows", [300, orthogonal.STACKED // 100])
+def test_a_wide_kernel_is_turned_in_bands_and_zeros_stay_zeros(rows):
+    wide = np.random.default_rng(0).normal(size=(rows, 131)).astype("float32")
+    zeros, result = turn([0 * wide, wide])
     np.testing.assert_allclose(result[:, :66], turned(wide[:, :66]), atol=2e-3)
     np.testing.assert_allclose(
         result[:, 66:], turned(wide[:, 66:]), atol=0.04
@@ -88,6 +94,30 @@ def test_kernels_that_start_small_learn(sizes, activation, frequency):
     model = deep(sizes, activation)
     model.fit(x, y, epochs=3, verbose=0)
     assert np.mean((model.predict_on_batch(x) - y) ** 2) < 0.02 * y.var()
+
+
+def test_a_bias_before_batch_normalization_does_not_drift_on_rounding():
+    keras.utils.set_random_seed(0)
+    block = layers.Dense(16), layers.BatchNormalization(), layers.ReLU()
+    model = keras.Sequential([keras.Input((4,)), *block, layers.Dense(1)])
+    model.compile(Adacomp(), "mse")
+    x = np.random.default_rng(0).normal(size=(3200, 4)).astype("float32")
+    model.fit(x, np.abs(x[:, :1]), epochs=3, verbose=0)
+    # Its true gradient is zero. The shift after the statistics does the work.
+    assert rms(block[0].bias.numpy()) < 0.01 * rms(block[1].beta.numpy())
+
+
+@pytest.mark.parametrize("input_size", [0.01, 1])
+def test_a_bias_steps_in_proportion_to_what_its_kernel_adds(input_size):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((32,)), hidden := layers.Dense(32), layers.Dense(1)])
+    model.compile(RelativeMuon(0.01), "mse")
+    x = np.random.default_rng(0).choice([-input_size, input_size], (1, 32)).astype("float32")
+    added = input_size * rms(hidden.kernel.numpy()) * 32**0.5
+    model.train_on_batch(x, np.ones((1, 1)))
+    # Adam's first direction is ±1, and a vector's gain is a half.
+    expected = 0.01 * 0.5 * min(added / 0.25, 1)
+    np.testing.assert_allclose(np.abs(hidden.bias.numpy()), expected, rtol=0.02)
 
 
 def mixed_model():
