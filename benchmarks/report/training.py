@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import geometric_mean
 
 from matplotlib.figure import Figure
@@ -151,10 +151,6 @@ def by_task() -> str:
     return table(["Task", "Sweep's error", *columns], rows)
 
 
-def _seconds(method: str, task: str, part: str = "training_seconds") -> Iterable[float]:
-    return (run[part] for run in _runs()[method, task] if part in run)
-
-
 def _share_needed(task: str) -> float:
     """Of the steps, to equal the sweep: interpolated in logs, and held from a third to all."""
     points = [(math.log(score(m, task)), math.log(share)) for m, share in SHARES.items()]
@@ -168,17 +164,16 @@ def time_to_result() -> str:
     rows = []
     for group, tasks in GROUPS.items():
         shares = [_share_needed(task) for task in tasks]
-        # The least of the runs, as the machine is shared.
-        steps = [min(_seconds("alone", task)) / min(_seconds("adam", task)) for task in tasks]
-        compiling = [
-            geometric_mean(max(_seconds(method, task, "compile_seconds")) for task in tasks)
-            for method in ("alone", "adam")
-        ]
-        share, step = geometric_mean(shares), geometric_mean(steps)
+        timed = [run for task in tasks for run in select("suite_speed", task=task)]
+        step, ours, adams = (
+            geometric_mean(run[field] for run in timed)
+            for field in ("ratio", "seconds", "base_seconds")
+        )
+        share, worst = geometric_mean(shares), max(run["ratio"] for run in timed)
         reached = sum(score("two_phase", task) <= 1 for task in tasks)
-        cells = (f"{value:.2f}" for value in (share, step, share * step))
-        rows.append([group, reached, *cells, "{:.1f} and {:.1f}".format(*compiling)])
-    header = ["", "Tasks that reach the sweep", "Share of the steps", "A step over Adam's"]
+        cells = f"{share:.2f}", f"{step:.2f} ({worst:.1f})", f"{share * step:.2f}"
+        rows.append([group, reached, *cells, f"{ours:.1f} and {adams:.1f}"])
+    header = ["", "Tasks that reach the sweep", "Share of the steps", "A step over Adam's (worst)"]
     return table([*header, "Time over one Adam run", "Compiling, s: ours and Adam's"], rows)
 
 
