@@ -21,13 +21,17 @@ OPTIMIZERS = {
 }
 
 
+def state(model: keras.Model) -> tuple[list, ...]:
+    """What a step of `fit` takes and returns on JAX."""
+    groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables
+    return tuple([v.value for v in group] for group in (*groups, model.metrics_variables))
+
+
 def compiled_step(model: keras.Model, batch: tuple) -> Any:
     """As `fit` compiles it on JAX."""
     import jax
 
-    groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables
-    state = tuple([v.value for v in group] for group in (*groups, model.metrics_variables))
-    return jax.jit(model.train_step, donate_argnums=0).lower(state, batch).compile()
+    return jax.jit(model.train_step, donate_argnums=0).lower(state(model), batch).compile()
 
 
 def count(name: str) -> records.Record:

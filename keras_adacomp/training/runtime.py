@@ -77,7 +77,9 @@ def strided(values: Sequence[Any], strides: Sequence[int]) -> Tensor:
         (torch.reshape, torch.cat) if NAME == "torch" else (ops.reshape, ops.concatenate)
     )
     pairs = zip(values, strides, strict=False)
-    return join([reshape(dense(value, "float32"), (-1,))[::stride] for value, stride in pairs])
+    found = join([reshape(dense(value, "float32"), (-1,))[::stride] for value, stride in pairs])
+    # XLA would sample again where this is used, and copy all the weights to keep the old ones.
+    return jax.lax.optimization_barrier(found) if NAME == "jax" else found
 
 
 def checked_loss(loss: Tensor, grads: Sequence[Tensor], dtype: str) -> Tensor:
