@@ -89,7 +89,8 @@ def _fixed_share(steps: int) -> keras.Optimizer:
 
     def share() -> Any:
         done = (optimizer.iterations + 1) / steps
-        return peak * keras.ops.minimum(done / 0.08, (1 + 1 / steps - done) / 0.92)
+        warmth = keras.ops.minimum(done / min(0.08, 200 / steps), 1)
+        return peak * keras.ops.minimum(warmth, (1 + 1 / steps - done) / 0.92)
 
     optimizer = RelativeMuon(share)
     return optimizer

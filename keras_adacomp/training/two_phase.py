@@ -31,7 +31,7 @@ class TwoPhase(LossFeed):
 
     Args:
         switch_at: T1. A float is a fraction of the run, and an int a number of batches. None
-            is the end of the warm-up, or 0.6 with `calibrate=False` or an `optimizer`.
+            is 0.08, or 0.6 with `calibrate=False` or an `optimizer`.
         optimizer: What takes the steps after T1. None goes on with the base and its state. A
             function `rate -> optimizer` gets the mean rate of phase one. A name or an instance
             keeps its own rate.

@@ -97,6 +97,18 @@ def test_weights_that_are_set_at_every_step_do_not_restart_the_share():
     assert (last.pace.age, last.guard.skipped) == (302, 1)
 
 
+@pytest.mark.parametrize(("total", "warm_up"), [(1000, 80), (100_000, 200)])
+def test_a_plan_that_is_far_too_long_does_not_slow_the_start(total, warm_up):
+    def share(step):
+        rates = pace.Pace(age=np.float32(step), relative=np.float32(1))
+        clock = pace.Clock(*np.int32([step, 0, 0.08 * total, total]))
+        return pace.share(rates, clock, 1, relative=True)[0]
+
+    peak = 0.018 * (1000 / total) ** 0.5
+    shares = [share(step) for step in (warm_up // 2 - 1, warm_up - 1, 300)]
+    np.testing.assert_allclose(shares, [peak / 2, peak, peak], rtol=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_routine_batch_needs_no_review(seed):
     random = np.random.default_rng(seed)

@@ -13,6 +13,8 @@ OPEN_SHARE = 0.0075  # where the length is not known, and the average stands in 
 SHORTEST_RUN = 10  # shorter ones get no larger share
 HEAD_START = 100  # updates, so that an open run does not begin as if it were about to end
 PLANNED_WARM_UP = 0.08  # of the run
+# Updates. With `EarlyStopping` a plan is often far too long, and a slow start looks like a stall.
+LONGEST_WARM_UP = 200
 OPEN_WARM_UP = 10  # updates
 GAUGED_WARM_UP = 80  # for a base that is not `relative`, whose first steps are all of one sign
 # The γ that Equation 9 sees at the share itself: near it, rises and falls about cancel.
@@ -55,9 +57,10 @@ def share(pace: Pace, clock: Clock, batches: int, relative: bool) -> tuple[Tenso
     length = scalars.where(
         planned, scalars.maximum(pace.age + left / batches, SHORTEST_RUN), pace.age + HEAD_START
     )
+    warm_up = PLANNED_WARM_UP * (done + left)
     warmth = scalars.where(
         planned,
-        (done + 1) / (PLANNED_WARM_UP * (done + left)),
+        (done + 1) / (scalars.minimum(warm_up, LONGEST_WARM_UP * batches) if relative else warm_up),
         (pace.age + 1) / (OPEN_WARM_UP if relative else GAUGED_WARM_UP),
     )
     size = pace.relative * scalars.sqrt(USUAL_RUN / length) * scalars.minimum(warmth, 1)
