@@ -1,18 +1,18 @@
 """Step time, compile time and memory."""
 
-from benchmarks.tables import NOT_RUN, select, table
+from benchmarks.tables import select, table
 
 CASES = {
-    "default": "The default",
-    "fit": '`base="adam"`',
+    "default": "`fit`",
     "two_phase": "with `TwoPhase`",
     "train_on_batch": "`train_on_batch`",
-    "loop": "own loop",
+    "loop": "Own loop",
+    "base_adam": '`fit`, `base="adam"`',
 }
+OPTIMIZERS = {"adam": "Adam", "base_adam": '`base="adam"`', "default": "The default"}
 
 
-def cpu() -> str:
-    device = "cpu"
+def _steps(device: str) -> str:
     cases = [case for case in CASES if select("speed", device=device, case=case)]
     rows = []
     for run in select("speed", device=device, case="default"):
@@ -20,8 +20,11 @@ def cpu() -> str:
         ratios = {each["case"]: each.get("ratio") for each in select("speed", **where)}
         cells = (f"{ratios[case]:.2f}" if case in ratios else "–" for case in cases)
         rows.append([run["backend"], run["model"], f"{run['base_ms']:.1f}", *cells])
-    header = ["Backend", "Model", "Adam, ms", *map(CASES.get, cases)]
-    return table(header, sorted(rows)) if rows else f"{NOT_RUN.capitalize()}."
+    return table(["Backend", "Model", "Adam, ms", *map(CASES.get, cases)], sorted(rows))
+
+
+def cpu() -> str:
+    return _steps("cpu")
 
 
 def start_up() -> str:
@@ -41,14 +44,16 @@ def start_up() -> str:
 
 def counts() -> str:
     rows = []
-    for name, label in ("adam", "Adam"), ("base_adam", CASES["fit"]), ("default", CASES["default"]):
-        found = {
-            key: value for run in select("counts", optimizer=name) for key, value in run.items()
-        }
-        rows.append(
-            [label, f"{found['passes']:.1f}", f"{found['copies']:.1f}", found["operations"]]
+    for name, label in OPTIMIZERS.items():
+        (gpu,) = select("gpu_counts", optimizer=name)
+        on_jax, on_tf = (
+            select("counts", optimizer=name, backend=backend)[0]
+            for backend in ("jax", "tensorflow")
         )
-    return table(["Optimizer", "Passes over the weights", "Temporary copies", "Operations"], rows)
+        sizes = (f"{run[field]:.1f}" for run in (gpu, on_jax) for field in ("passes", "copies"))
+        rows.append([label, gpu["kernels"], *sizes, on_tf["operations"]])
+    header = ["Optimizer", "H100: kernels", "passes", "copies", "CPU: passes", "copies"]
+    return table([*header, "Operations"], rows)
 
 
 TABLES = cpu, counts, start_up

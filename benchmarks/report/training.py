@@ -218,4 +218,11 @@ def faults() -> str:
     return table(["Method", "Runs", "Finite", "Within 10%", *kinds.values()], rows)
 
 
+def found_rates() -> str:
+    spreads = defaultdict(list)
+    for run in select("found_rates"):
+        spreads[run["task"]].append(f"{max(run['rates']) / min(run['rates']):.2f}")
+    return table(["Task", "Adam", "SGD"], ([task, *cells] for task, cells in spreads.items()))
+
+
 TABLES = overview, by_task, time_to_result, ablation, at_random, faults
