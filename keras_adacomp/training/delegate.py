@@ -1,7 +1,7 @@
 """An optimizer that takes Adacomp's steps for it: the base, or phase two's successor."""
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -10,7 +10,7 @@ from keras_adacomp.training import keras_private, runtime
 from keras_adacomp.training.relative_muon import RelativeMuon
 from keras_adacomp.training.rules.scalars import Tensor
 
-OptimizerLike: TypeAlias = str | dict | keras.Optimizer
+type OptimizerLike = str | dict | keras.Optimizer
 # Options that span updates, or come before them, so they work only on the outer optimizer.
 OUTER_OPTIONS = {
     "use_ema": ("ema_momentum", "ema_overwrite_frequency"),

@@ -4,15 +4,15 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from keras_adacomp.training import runtime
 
-Role: TypeAlias = Literal["kernel", "output", "embedding", "vector", "output_bias"]
+type Role = Literal["kernel", "output", "embedding", "vector", "output_bias"]
 VECTORS = ("vector", "output_bias")
-Patterns: TypeAlias = Sequence[str] | None
+type Patterns = Sequence[str] | None
 
 NEVER_OUTPUT = "lora|recurrent"  # these have an output's shape, yet feed what follows
 # A random matrix's largest singular value is at most about rms * (sqrt(rows) + sqrt(columns)).

@@ -5,7 +5,7 @@ import functools
 import math
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,8 +20,6 @@ elif NAME == "jax":
     import jax
 elif NAME == "torch":
     import torch
-
-Method = TypeVar("Method", bound=Callable)
 
 
 def read(variable: Any) -> Tensor:
@@ -126,7 +124,7 @@ def replicas() -> int:
     return tf.distribute.get_strategy().num_replicas_in_sync if NAME == "tensorflow" else 1
 
 
-def as_written(method: Method) -> Method:
+def as_written[Method: Callable](method: Method) -> Method:
     """Keep AutoGraph, which is slow, from rewriting a method in a user's `tf.function`."""
     return tf.autograph.experimental.do_not_convert(method) if NAME == "tensorflow" else method
 

@@ -5,14 +5,13 @@ An eager step runs its rules on the host, where an operation takes a microsecond
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
 Tensor = Any
-Record = TypeVar("Record")
 
 
 def on_host(*values: Any) -> bool:
@@ -40,7 +39,7 @@ def select(flag: Tensor, chosen: Any, otherwise: Tensor) -> Tensor:
     return otherwise if chosen is otherwise else where(flag, like(chosen, otherwise), otherwise)
 
 
-def changed(record: Record, flag: Tensor, **fields: Tensor) -> Record:
+def changed[Record](record: Record, flag: Tensor, **fields: Tensor) -> Record:
     """A named tuple, with the fields changed only if `flag` holds."""
     old: Any = record
     return old._replace(**{k: select(flag, value, getattr(old, k)) for k, value in fields.items()})
