@@ -231,14 +231,11 @@ class RelativeMuon(keras.optimizers.Optimizer):
         """One for each weight, and zero for those that are not here."""
         found = ops.pad(runtime.squares(list(tensors.values()), self._dtype), ((0, 1),))
         order = {place: position for position, place in enumerate(tensors)}
-        positions = np.array(
-            [order.get(place, len(order)) for place in range(len(self._counts))], "int32"
-        )
-        return ops.take(found, positions) / self._vector(self._counts)
+        positions = [order.get(place, len(order)) for place in range(len(self._counts))]
+        return ops.take(found, runtime.constant(positions, "int32")) / self._vector(self._counts)
 
     def _vector(self, values: Sequence[float]) -> Tensor:
-        # Keras would look at the type of each element of a list.
-        return ops.convert_to_tensor(np.array(values, self._dtype), self._dtype)
+        return runtime.constant(values, self._dtype)
 
     def get_config(self) -> dict[str, Any]:
         names = [

@@ -58,6 +58,13 @@ def dense(value: Any, dtype: str) -> Tensor:
     return ops.convert_to_tensor(value, sparse=False).astype(dtype)
 
 
+def constant(values: Sequence[float], dtype: str) -> Tensor:
+    """A vector. Keras would check each element of a list, and an array breaks torch's graph."""
+    if NAME == "torch":
+        return ops.convert_to_tensor(torch.tensor([*values], dtype=getattr(torch, dtype)), dtype)
+    return ops.convert_to_tensor(np.array(values, dtype), dtype)
+
+
 def squares(tensors: Sequence[Tensor], dtype: str) -> Tensor:
     """The sum of the squares of each one's elements, as a vector."""
     if NAME == "torch":
