@@ -11,6 +11,7 @@ import numpy as np
 BACKEND = keras.backend.backend()
 FEATURES, BATCH, STEPS, EPOCHS = 6, 16, 40, 8
 NOISE = 0.01  # the lowest loss that can be expected
+NEED_ARRAYS = {"sample_weight", "validation_split", "validation_data", "steps_per_epoch"}
 
 
 def regression(rows=BATCH * STEPS, seed=0):
@@ -36,7 +37,20 @@ def model(optimizer, *hidden, cls=keras.Model, loss="mse", **options):
 
 def fit(built, *callbacks, data=None, **options):
     options = {"batch_size": BATCH, "epochs": EPOCHS, "shuffle": False, "verbose": 0, **options}
-    return built.fit(*(data or regression()), callbacks=list(callbacks), **options).history
+    data = data or regression()
+    if BACKEND == "tensorflow" and len(data) == 2 and not options.keys() & NEED_ARRAYS:
+        data, options["batch_size"] = [_dataset(data, options["batch_size"])], None
+    return built.fit(*data, callbacks=list(callbacks), **options).history
+
+
+def _dataset(arrays, batch_size):
+    """Keras's own pipeline for arrays takes longer to start than one of these epochs to run."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = options.experimental_optimization.apply_default_optimizations = False
+    rows = tf.data.Dataset.from_tensor_slices(keras.tree.lists_to_tuples(arrays))
+    return rows.batch(batch_size).with_options(options)
 
 
 def batches(data=None, epochs=EPOCHS):
