@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from keras_adacomp.training.rules.control import Settings
 from keras_adacomp.training.rules.state import State
+from keras_adacomp.training.rules.window import latest
 
 STUCK_BATCHES = 20
 CLEAR_ERRORS = 3  # a fall of the loss by this many of a batch's deviations is no luck
@@ -84,7 +85,7 @@ class Report:
             rollbacks=int(guard.rollbacks),
             bad_batches=int(guard.bad),
             first_loss=float(window.first),
-            loss=float(window.level),
+            loss=float(latest(window)),
             trained_share=float(state.climb.part) if settings.climbs else None,
         )
 

@@ -67,6 +67,15 @@ def test_a_fit_with_no_callback_ends_with_the_average():
     assert str(model.optimizer.report()).startswith("Over 320 batches the loss went from")
 
 
+def test_the_report_of_a_short_run_has_its_latest_losses():
+    model, losses = problems.model(Adacomp()), []
+    for batch in problems.batches()[:20]:
+        losses.append(model.train_on_batch(*batch))
+        model.reset_metrics()
+        if len(losses) in (3, 20):
+            assert model.optimizer.report().loss == pytest.approx(np.mean(losses[-10:]), rel=1e-4)
+
+
 @pytest.mark.backend
 @pytest.mark.parametrize("calibrate", [True, False])
 def test_gradients_that_are_all_zero_are_reported(calibrate):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from keras_adacomp.tuning.bandits.adaptive import AdaptiveZooming
-from keras_adacomp.tuning.bandits.arms import Domain, Pull, group_arms, rank_arms
+from keras_adacomp.tuning.bandits.arms import Domain, Pull, group_arms, rank_arms, replays_repeat
 from keras_adacomp.tuning.bandits.blie import BLiE
 from keras_adacomp.tuning.bandits.paper import PaperZooming
 from keras_adacomp.tuning.bandits.planner import Budget, plan
@@ -161,3 +161,9 @@ def test_the_last_epochs_go_to_a_run_that_they_can_finish():
     domain, budget = Domain((math.inf,) * 2), Budget(length=25, epochs=15, runs=5)
     order = plan(AdaptiveZooming(), [near, better], domain, budget, np.random.default_rng(0))
     assert order.resumes == 0
+
+
+@pytest.mark.parametrize(("start", "repeats"), [(0.3, True), (0.4, False)])
+def test_a_tie_at_the_end_alone_is_no_repeat(start, repeats):
+    pulls = [Pull((0.5,), 0.2, curve=(first, 0.2)) for first in (0.3, start)]
+    assert replays_repeat(group_arms(pulls)) == repeats

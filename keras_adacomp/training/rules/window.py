@@ -73,6 +73,12 @@ def mean(window: Window) -> Tensor:
     return window.level + window.total / scalars.maximum(window.count, 1)
 
 
+def latest(window: Window) -> Tensor:
+    """The open window's mean once it is half full or the only one, and else the last one's."""
+    enough = is_full(window._replace(count=2 * window.count)) | (window.updates == 0)
+    return scalars.where(enough, mean(window), window.level)
+
+
 def close(window: Window, flag: Tensor) -> tuple[Window, Tensor]:
     """If `flag` holds, start a new window. Also returns the fall in standard errors."""
     count, level = scalars.maximum(window.count, 1), mean(window)

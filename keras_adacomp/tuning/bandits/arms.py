@@ -109,6 +109,7 @@ class Arm:
     budget: int | None
     pulls: list[int] = field(default_factory=list)  # positions in the history
     losses: list[float] = field(default_factory=list)  # of the runs that were not cut short
+    curves: set[tuple[float, ...]] = field(default_factory=set)  # of the same runs
     pending: int = 0
 
     @property
@@ -137,6 +138,7 @@ def group_arms(pulls: Iterable[Pull]) -> list[Arm]:
             arm.pending += 1
         elif not pull.stopped:
             arm.losses.append(pull.loss)
+            arm.curves.add(pull.curve)
     return list(arms.values())
 
 
@@ -163,9 +165,12 @@ def best_pull(arm: Arm, pulls: Sequence[Pull]) -> int:
 
 
 def replays_repeat(arms: Iterable[Arm]) -> bool:
-    """Whether there have been replays and each gave the same loss, so that more are no use."""
+    """Whether there have been replays and each was the same run again, so that more are no use.
+
+    An accuracy on a few hundred rows often ties by chance, but seldom at every epoch.
+    """
     replayed = [arm for arm in arms if len(arm.losses) > 1]
-    return bool(replayed) and all(len(set(arm.losses)) == 1 for arm in replayed)
+    return bool(replayed) and all(len({*a.losses}) == 1 and len(a.curves) < 2 for a in replayed)
 
 
 def points_of(arms: Iterable[Arm | Pull]) -> np.ndarray:
