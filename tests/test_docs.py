@@ -25,7 +25,6 @@ def blocks(path):
 @pytest.mark.parametrize("path", [path for path in DOCS if blocks(path)], ids=lambda p: p.name)
 def test_code_blocks_run(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    keras.utils.set_random_seed(0)
     names = {"__name__": "__main__"}
     for block in blocks(path):
         exec(compile(block, path.name, "exec"), names)
@@ -34,7 +33,6 @@ def test_code_blocks_run(path, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", keras_adacomp.__all__)
 def test_docstring_examples_run(name):
-    keras.utils.set_random_seed(0)
     public, runner = getattr(keras_adacomp, name), doctest.DocTestRunner()
     names = vars(importlib.import_module(public.__module__))
     for example in doctest.DocTestFinder().find(public, globs=dict(names)):
