@@ -1,6 +1,5 @@
-"""A KerasHub model trains with Adacomp. CI runs this with a Keras that KerasHub accepts."""
+"""A KerasHub model trains with Adacomp. CI installs KerasHub for this test alone."""
 
-import keras
 import numpy as np
 import pytest
 
@@ -9,7 +8,6 @@ from keras_adacomp import Adacomp, TwoPhase
 
 def test_a_small_text_classifier_learns():
     keras_hub = pytest.importorskip("keras_hub")
-    keras.utils.set_random_seed(0)
     backbone = keras_hub.models.BertBackbone(20, 1, 2, 16, 32, max_sequence_length=6)
     model = keras_hub.models.BertTextClassifier(backbone, num_classes=2, preprocessor=None)
     tokens = np.random.default_rng(0).integers(20, size=(1280, 6), dtype="int32")
