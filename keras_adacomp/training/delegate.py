@@ -20,6 +20,7 @@ OUTER_OPTIONS = {
 CLIPS = ("clipnorm", "clipvalue", "global_clipnorm")
 # A plain gradient's steps mostly cancel each other, so each can be longer.
 SGD_GAIN, MOMENTUM_GAIN = 5.0, 2.0
+PATIENCE = 0.9  # the part of its forgetting that Muon gives up, under the heaviest tails
 
 
 class Delegate:
@@ -97,6 +98,18 @@ class Delegate:
         self.optimizer.learning_rate.assign(rate)
         keras_private.apply_unchecked(self.optimizer, grads, variables)
         self.optimizer.iterations.assign(runtime.read(self.optimizer.iterations) + 1)
+
+    def patient_step(
+        self, grads: Sequence, variables: Sequence, rate: Tensor, heavy: Tensor
+    ) -> None:
+        """Muon's, with a momentum that lasts from one batch with a rare class to the next."""
+        usual, (dtype, *others) = self.optimizer.momentum, {v.dtype for v in variables}
+        if not others:  # Muon takes one number for all, and does not cast it
+            self.optimizer.momentum = ops.cast(usual + (1 - usual) * PATIENCE * heavy, dtype)
+        try:
+            self.step(grads, variables, rate)
+        finally:
+            self.optimizer.momentum = usual
 
     def forget(self) -> None:
         """Return the optimizer's state to what it was when built."""

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_adacomp.training import arguments, keras_private, kinds, orthogonal, runtime
 from keras_adacomp.training.bundle import Bundle
+from keras_adacomp.training.rules import tail
 from keras_adacomp.training.rules.scalars import Tensor
 
 # Steps against a hidden kernel's. Adam's direction has an rms of about a quarter.
@@ -20,9 +21,6 @@ FULL_BIAS = (0.25, 100.0)  # what a kernel may add, for its bias to have that si
 LEAST_BIAS = 0.02  # of that size, beside a kernel that adds nothing
 EMBEDDING_LENGTH = 4  # of a wide row. More would throw about the logits of a tied output.
 SQUARES_KEPT = 0.999  # long enough to remember the batches of a rare class
-# Gradients are heavy-tailed when their squared norm is mostly far below its recent mean.
-TAIL_RATE = 0.02
-LIGHT_TAIL = 0.5  # the log of that gap, up to which kernels are turned in full
 EPSILON = 1e-16
 ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7}
 
@@ -215,17 +213,12 @@ class RelativeMuon(keras.optimizers.Optimizer):
         return ops.where(fan_ins > 0, parts, 1)
 
     def _lean(self, power: Tensor, count: Tensor) -> Tensor:
-        """From 0 to 1, how far kernels follow their plain momentum.
-
-        A turned step is as long for a usual batch as for one with a rare class in it, so it would
-        follow the typical gradient and not the mean.
-        """
-        recent, gap = ops.unstack(self._tail.value)
-        recent = recent + (power - recent) * ops.maximum(1 / count, 1 - self.momentum)
-        newest = ops.log(recent + EPSILON**2) - ops.log(power + EPSILON**2)
-        gap = gap + (newest - gap) * ops.maximum(1 / count, TAIL_RATE)
-        self._tail.assign(ops.stack([recent, gap]))
-        return ops.clip(gap - LIGHT_TAIL, 0, 1)
+        """From 0 to 1, how far kernels follow their plain momentum."""
+        found = tail.follow(
+            tail.Tail(*ops.unstack(self._tail.value)), power, count, 1 - self.momentum
+        )
+        self._tail.assign(ops.stack([*found]))
+        return tail.heaviness(found)
 
     def _mean_squares(self, tensors: dict[int, Tensor]) -> Tensor:
         """One for each weight, and zero for those that are not here."""

@@ -33,7 +33,9 @@ class Spare:
         gauged = set(map(id, self.gauged))
         self._sampled = self.gauged + [w for w in self.weights if id(w) not in gauged]
         self._strides = [_stride(weight.shape) for weight in self._sampled]
-        self._gauged_count = sum(map(_sample_size, self.gauged))
+        sizes = list(map(_sample_size, self.gauged))
+        self._gauged_count = sum(sizes)
+        self._stands_for = np.repeat(np.array(self._strides[: len(sizes)], "float32"), sizes)
         count = sum(map(_sample_size, self.weights))
         self._signature = np.random.default_rng(0).uniform(-1, 1, count).astype("float32")
         self._tolerance = max(TOLERANCE.get(w.dtype, USUAL_TOLERANCE) for w in self.weights)
@@ -54,6 +56,10 @@ class Spare:
 
     def rms(self, sample: Tensor) -> Tensor:
         return ops.sqrt(ops.mean(sample[: self._gauged_count] ** 2))
+
+    def squared_norm(self, sample: Tensor) -> Tensor:
+        """An estimate, over all the elements of the gauged weights."""
+        return ops.sum(sample**2 * ops.convert_to_tensor(self._stands_for, "float32"))
 
     def slope(self, weights: Sequence[keras.Variable], grads: Sequence[Tensor]) -> Tensor:
         """How steeply the loss still falls along the path from the average to these weights.

@@ -13,7 +13,7 @@ from keras import ops
 from keras_adacomp.training import branching, keras_private, kinds, runtime
 from keras_adacomp.training.delegate import Delegate
 from keras_adacomp.training.relative_muon import RelativeMuon
-from keras_adacomp.training.rules import average, control, pace, scalars
+from keras_adacomp.training.rules import average, control, pace, scalars, tail
 from keras_adacomp.training.rules.control import Moves, Signals
 from keras_adacomp.training.rules.pace import Clock
 from keras_adacomp.training.rules.scalars import Tensor
@@ -105,16 +105,16 @@ class Step:
 
     def update_weights(self, grads: list, variables: list, rate: Tensor) -> None:
         """By the base, or in phase two by its successor."""
+        steps = [partial(delegate.step, grads, variables, rate) for delegate in self.delegates]
+        if self.settings.calibrate and isinstance(self.base.optimizer, keras.optimizers.Muon):
+            heaviness = tail.heaviness(State.of(*branching.fetch(self.state)).tail)
+            steps[0] = partial(self.base.patient_step, grads, variables, rate, heaviness)
         if self.successor is None:
-            self.base.step(grads, variables, rate)
+            steps[0]()
             return
         phase = State.of(*branching.fetch(self.state)).pace.phase
-        for number, delegate in enumerate(self.delegates, 1):
-            branching.when(
-                phase == number,
-                partial(delegate.step, grads, variables, rate),
-                partial(list, [*variables, *delegate.written]),
-            )
+        for number, (delegate, step) in enumerate(zip(self.delegates, steps, strict=True), 1):
+            branching.when(phase == number, step, partial(list, [*variables, *delegate.written]))
 
     def _measure(self, loss: Tensor, grads: Sequence, variables: Sequence, sample: Tensor) -> dict:
         """The `Signals` that these settings need."""
@@ -136,8 +136,10 @@ class Step:
             found["replaced"] = self.spare.is_replaced(sample, mark)
             if self.settings.gain:
                 gradient = runtime.small_sum(self.spare.sample(own_grads(self.spare.gauged)))
-                found["size"] = self.spare.size(sample)
-                found["gradient"] = self.spare.rms(gradient) / (self.owner.loss_scale_factor or 1)
+                gradient = gradient / (self.owner.loss_scale_factor or 1)
+                found["size"], found["gradient"] = self.spare.size(sample), self.spare.rms(gradient)
+                if self.settings.steps == "plain":
+                    found["pull"] = self.spare.squared_norm(gradient)
             if self.settings.climbs:
                 slope = self.spare.slope(self._climbers, own_grads(self._climbers))
                 found["slope"] = runtime.small_sum(slope) / runtime.replicas()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from keras import layers
 
+from examples.datasets import load_sample
 from keras_adacomp import Adacomp, AdacompWarning, TwoPhase, find_learning_rate
 from tests import reference
 from tests.training import problems
@@ -117,7 +118,7 @@ def test_a_second_fit_learns_new_data():
     assert problems.unseen_loss(model) < 1.5 * NOISE
 
 
-@pytest.mark.parametrize("base", [None, "adam"])
+@pytest.mark.parametrize("base", [None, "adam", pytest.param("muon", marks=pytest.mark.backend)])
 def test_a_class_of_one_in_five_hundred_is_learned(base):
     random = np.random.default_rng(0)
     x, y = random.normal(size=(24_000, 6)).astype("float32"), random.random((24_000, 1)) < 0.002
@@ -131,6 +132,17 @@ def test_a_class_of_one_in_five_hundred_is_learned(base):
         model.predict_on_batch(x) for x in (usual, usual[::-1] + np.float32([2, 2, 0, 0, 0, 0]))
     )
     assert np.mean(high > low.T) > 0.9  # the best possible is 0.977
+
+
+def test_sgd_does_not_swing_while_early_stopping_would_take_that_for_the_end():
+    (images, labels), _ = load_sample()
+    x = images[:1024, ::3, ::3].reshape(1024, -1).astype("float32") / 255
+    hidden = [layers.Dense(32, "relu") for _ in range(2)]
+    model = keras.Sequential([keras.Input((100,)), *hidden, layers.Dense(10, "softmax")])
+    model.compile(Adacomp(base="sgd"), "sparse_categorical_crossentropy")
+    losses = problems.fit(model, data=(x, labels[:1024]), batch_size=256, epochs=30)["loss"]
+    assert max(losses / np.minimum.accumulate(losses)) < 1.2  # unbounded, about 1.35
+    assert losses[-1] < 0.9
 
 
 @pytest.mark.parametrize("base", [None, "adam"])

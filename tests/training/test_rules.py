@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from keras_adacomp.training.rules import climb, control, gauge, guard, pace
+from keras_adacomp.training.rules import climb, control, gauge, guard, pace, tail
 from keras_adacomp.training.rules.control import Settings, Signals
 from keras_adacomp.training.rules.pace import Clock
 from keras_adacomp.training.rules.state import State
@@ -140,3 +140,23 @@ def test_the_gauge_finds_a_bases_stride_and_never_oversteps(stride):
         assert move < 1.001e-3
         measured = np.float64(stride * (move > 1e-8))  # float32 shows no smaller move
     assert move == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "age", "rate"),
+    [(0.5, 0, 0.5), (2, 20, 0.303), (-2, 200, 0.6), (0.5, 2000, 0.5), (2, 2000, 1), (0, 50, 0.01)],
+)
+def test_a_plain_step_promises_no_more_than_the_loss(loss, age, rate):
+    assert gauge.within_promise(*np.float64([1, loss, 1, age])) == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("powers", "expected"),
+    [(1 + NOISE * 30, 0), (0.98 ** np.arange(500), 0), (np.tile([1e4, *[1] * 29], 20), 1)],
+    ids=["noisy", "falling", "a rare class"],
+)
+def test_only_rare_large_gradients_are_a_heavy_tail(powers, expected):
+    state = tail.Tail(*np.zeros(2))
+    for count, power in enumerate(abs(powers), 1):
+        state = tail.follow(state, power, np.float64(count))
+    assert tail.heaviness(state) == expected

@@ -7,7 +7,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from keras_adacomp.training.rules import average, climb, gauge, guard, pace, scalars, window
+from keras_adacomp.training.rules import average, climb, gauge, guard, pace, scalars, tail, window
 from keras_adacomp.training.rules.pace import Clock
 from keras_adacomp.training.rules.scalars import Tensor
 from keras_adacomp.training.rules.state import State
@@ -48,6 +48,7 @@ class Signals(NamedTuple):
     gradient: Tensor = 0.0
     moved: Tensor = -1.0  # by the last update; negative if that was not measured
     slope: Tensor = 0.0
+    pull: Tensor = 0.0  # the gradient's squared norm
     own_rate: Tensor | None = None  # the successor's
 
 
@@ -135,7 +136,7 @@ def advance(state: State, clock: Clock, seen: Signals, settings: Settings) -> tu
         rates = pace.enter_phase(rates, clock)
     if settings.calibrate:
         share, warm = pace.share(rates, clock, settings.batches, settings.gain is None)
-        state, rate = _as_rate(state, share, seen, updates, settings)
+        state, rate = _as_rate(state, clock, share, seen, updates, settings)
     else:
         later, decrease = complete & ~window.is_empty(state.window), state.window.last - loss
         rates = pace.as_published(rates, later, decrease, settings.beta, settings.min_delta)
@@ -159,7 +160,7 @@ def advance(state: State, clock: Clock, seen: Signals, settings: Settings) -> tu
 
 
 def _as_rate(
-    state: State, share: Tensor, seen: Signals, updates: Tensor, settings: Settings
+    state: State, clock: Clock, share: Tensor, seen: Signals, updates: Tensor, settings: Settings
 ) -> tuple[State, Tensor]:
     """The base's rate for this share of the weights' size."""
     if settings.climbs:
@@ -169,6 +170,11 @@ def _as_rate(
     sizes = seen.size, seen.gradient, settings.steps
     measured = gauge.measure(state.gauge, seen.moved / state.pace.rate, *sizes)
     rate = gauge.rate(measured, share * settings.gain, *sizes)
+    if settings.steps == "plain":
+        calm = gauge.within_promise(rate, seen.loss, seen.pull, state.pace.age)
+        rate = scalars.where(pace.is_planned(clock), rate, calm)
+    elif settings.steps == "fixed":
+        state = state._replace(tail=tail.follow(state.tail, seen.gradient**2, state.pace.age + 1))
     # Such a base has one rate, so it must be the one that the trained weights bear.
     return state._replace(gauge=measured), rate * state.climb.part if settings.climbs else rate
 

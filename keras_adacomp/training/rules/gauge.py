@@ -11,6 +11,9 @@ SIZE_OF_ZEROS = 0.3  # stands in for weights that all start at zero
 LONGEST_STEP = 0.1  # of the weights' size, whatever the base's gain and however short the run
 UNSEEN = 100  # a move too small for float32 to show was guessed at least this much too large
 USUAL_GRADIENT = 0.5  # of the recent ones' size: down to here, a fixed step is taken in full
+CALM_PROMISE = 0.15  # of the loss
+FIRST_FALL, CALM_UPDATES = 20, 200  # before the one, and well after the other, the whole loss
+LARGEST_CUT = 100  # since a loss that may be negative says nothing near zero
 
 
 class Gauge(NamedTuple):
@@ -54,6 +57,17 @@ def rate(gauge: Gauge, share: Tensor, size: Tensor, gradient: Tensor, steps: str
     elif steps == "fixed":  # or the usual batches would outweigh those with a rare class
         step = step * scalars.clip(gradient / (USUAL_GRADIENT * gauge.gradient + 1e-30), 1e-4, 1)
     return step / scalars.select(stride == 0, 1, stride)
+
+
+def within_promise(rate: Tensor, loss: Tensor, pull: Tensor, age: Tensor) -> Tensor:
+    """Polyak's bound on a plain gradient's rate, in a run with no decay to calm it.
+
+    A step that promises a large part of the loss swings across the valley. The average gains by
+    that, but `EarlyStopping` sees the newest weights, and would end a young run untrained.
+    """
+    calm = scalars.minimum(CALM_PROMISE * (1 + (age / CALM_UPDATES) ** 2), 1)
+    promise = scalars.select(age < FIRST_FALL, 1, calm)
+    return scalars.clip(promise * abs(loss) / (pull + 1e-35), rate / LARGEST_CUT, rate)
 
 
 def reopen(gauge: Gauge, flag: Tensor) -> Gauge:

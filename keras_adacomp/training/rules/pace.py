@@ -47,12 +47,16 @@ class Pace(NamedTuple):
     warm_steps: Tensor = 0.0
 
 
+def is_planned(clock: Clock) -> Tensor:
+    return (clock.now < clock.end) & (clock.end != NEVER)
+
+
 def share(pace: Pace, clock: Clock, batches: int, relative: bool) -> tuple[Tensor, Tensor]:
     """The step as a share of the weights' size, before any decay, and whether it has warmed up."""
     done, left = (
         scalars.like(n, pace.age) for n in (clock.now - clock.origin, clock.end - clock.now)
     )
-    planned = (clock.now < clock.end) & (clock.end != NEVER)
+    planned = is_planned(clock)
     # Earlier fits count towards the length, so twenty short ones are not each taken for the whole.
     length = scalars.where(
         planned, scalars.maximum(pace.age + left / batches, SHORTEST_RUN), pace.age + HEAD_START

@@ -10,6 +10,7 @@ from keras_adacomp.training.rules.gauge import Gauge
 from keras_adacomp.training.rules.guard import Guard
 from keras_adacomp.training.rules.pace import Pace
 from keras_adacomp.training.rules.scalars import Tensor
+from keras_adacomp.training.rules.tail import Tail
 from keras_adacomp.training.rules.window import Batches, Window
 
 
@@ -23,6 +24,7 @@ class State(NamedTuple):
     average: Average = Average()
     gauge: Gauge = Gauge()
     climb: Climb = Climb()
+    tail: Tail = Tail()
 
     @classmethod
     def of(cls, vector: Tensor) -> "State":
