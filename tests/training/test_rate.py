@@ -141,7 +141,7 @@ def test_sgd_does_not_swing_while_early_stopping_would_take_that_for_the_end():
     model = keras.Sequential([keras.Input((100,)), *hidden, layers.Dense(10, "softmax")])
     model.compile(Adacomp(base="sgd"), "sparse_categorical_crossentropy")
     losses = problems.fit(model, data=(x, labels[:1024]), batch_size=256, epochs=30)["loss"]
-    assert max(losses / np.minimum.accumulate(losses)) < 1.2  # unbounded, about 1.35
+    assert np.diff(losses).clip(0).sum() < 0.5  # with no bound, the rises add up to 0.6 or more
     assert losses[-1] < 0.9
 
 
