@@ -186,7 +186,7 @@ class Supervisor(BanditOracle):
         run, earlier = self.runs[trial.trial_id], self._earlier or []
         lengths = {other.first_fit for other in earlier}
         points = np.array([self.space.encode(other.values) for other in earlier])
-        constant = len(earlier) > 2 and len(lengths) == 1 and np.ptp(points, axis=0).all()
+        constant = len(earlier) > 2 and len(lengths) == 1 and all(np.ptp(points, axis=0))
         if constant and min(lengths) and run.first_fit not in (0, *lengths):
             raise self.store.changed(f"epochs were {min(lengths)} and are now {run.first_fit}")
 
