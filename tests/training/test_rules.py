@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # outcomes th
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, 2000)
 SETTLING = 1 + np.exp(-np.arange(300) / 30) + NOISE[:300]
+RARE = np.tile([1e4, *[1] * 29], 20)
 PLAN = Clock(0, 0, 16, 200)
 
 
@@ -152,8 +153,8 @@ def test_a_plain_step_promises_no_more_than_the_loss(loss, age, rate):
 
 @pytest.mark.parametrize(
     ("powers", "expected"),
-    [(1 + NOISE * 30, 0), (0.98 ** np.arange(500), 0), (np.tile([1e4, *[1] * 29], 20), 1)],
-    ids=["noisy", "falling", "a rare class"],
+    [(1 + NOISE * 30, 0), (0.98 ** np.arange(500), 0), (RARE, 1), (np.r_[RARE, [1] * 300], 1)],
+    ids=["noisy", "falling", "a rare class", "a long wait for it"],
 )
 def test_only_rare_large_gradients_are_a_heavy_tail(powers, expected):
     state = tail.Tail(*np.zeros(2))

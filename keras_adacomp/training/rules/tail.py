@@ -11,6 +11,10 @@ from keras_adacomp.training.rules.scalars import Tensor
 
 RECENT_RATE, GAP_RATE = 0.13, 0.02
 LIGHT = 0.5  # a gap up to here is usual
+# A gap above `HEAVY` closes slowly. Or a long wait for the rare class would bring back full steps,
+# which saturate the output beyond Keras's clip, where that class has no gradient.
+HEAVY, CLOSING_RATE = 1.0, 0.002
+OPENING = 200  # updates, in which a gap may be only the first fall of the gradients
 TINY = 1e-32
 
 
@@ -23,7 +27,9 @@ def follow(tail: Tail, power: Tensor, count: Tensor, rate: float = RECENT_RATE) 
     """Take in the squared norm of gradient number `count`."""
     recent = tail.recent + (power - tail.recent) * scalars.maximum(1 / count, rate)
     newest = scalars.log(recent + TINY) - scalars.log(power + TINY)
-    return Tail(recent, tail.gap + (newest - tail.gap) * scalars.maximum(1 / count, GAP_RATE))
+    closing = (tail.gap > HEAVY) & (newest < tail.gap) & (count > OPENING)
+    weight = scalars.select(closing, CLOSING_RATE, scalars.maximum(1 / count, GAP_RATE))
+    return Tail(recent, tail.gap + (newest - tail.gap) * weight)
 
 
 def heaviness(tail: Tail) -> Tensor:
