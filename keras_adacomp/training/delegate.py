@@ -103,7 +103,9 @@ class Delegate:
         self, grads: Sequence, variables: Sequence, rate: Tensor, heavy: Tensor
     ) -> None:
         """Muon's, with a momentum that lasts from one batch with a rare class to the next."""
-        usual, (dtype, *others) = self.optimizer.momentum, {v.dtype for v in variables}
+        # Not the attribute, which may hold the tensor of a replica that is waiting for this one.
+        usual = self.config["config"]["momentum"]
+        dtype, *others = {variable.dtype for variable in variables}
         if not others:  # Muon takes one number for all, and does not cast it
             self.optimizer.momentum = ops.cast(usual + (1 - usual) * PATIENCE * heavy, dtype)
         try:

@@ -52,6 +52,13 @@ def mirrored():
         halves = problems.model(scaled, keras.layers.Dense(3, dtype="mixed_float16"))
     problems.fit(halves, TwoPhase())
     assert problems.unseen_loss(halves) < 1.3 * problems.NOISE
+    with model.distribute_strategy.scope():
+        muon = problems.model(Adacomp(base="muon"))
+    alone = problems.model(Adacomp(base="muon"))
+    for each in (muon, alone):
+        problems.fit(each, epochs=1)
+        problems.fit(each, TwoPhase(), epochs=1)  # traces the step again
+    np.testing.assert_allclose(problems.weights(muon), problems.weights(alone), atol=1e-4)
     return result
 
 
