@@ -19,7 +19,7 @@ METHODS = {
     "base_adam": lambda steps: Adacomp(base="adam"),
     **{name: PEERS[name] for name in ("adam", "prodigy_cosine", "muon_0.01")},
 }
-# Causes were hunted on seeds below these.
+# These methods' constants were chosen on lower seeds.
 FIRST_SEED, JOBS = 3000, 300
 
 
