@@ -153,11 +153,16 @@ def test_a_plain_step_promises_no_more_than_the_loss(loss, age, rate):
 
 @pytest.mark.parametrize(
     ("powers", "expected"),
-    [(1 + NOISE * 30, 0), (0.98 ** np.arange(500), 0), (RARE, 1), (np.r_[RARE, [1] * 300], 1)],
-    ids=["noisy", "falling", "a rare class", "a long wait for it"],
+    [
+        pytest.param(1 + NOISE * 30, 0, id="noisy"),
+        pytest.param(0.98 ** np.arange(500), 0, id="falling"),
+        pytest.param(np.r_[[1] * 500, np.tile(RARE, 10)], 1, id="a rare class"),
+        pytest.param(np.r_[RARE, [1] * 300], 1, id="a long wait for it"),
+        pytest.param(np.r_[1 + NOISE * 30, RARE], 0, id="the last hard rows"),
+    ],
 )
 def test_only_rare_large_gradients_are_a_heavy_tail(powers, expected):
-    state = tail.Tail(*np.zeros(2))
+    state = tail.Tail(*np.zeros(3))
     for count, power in enumerate(abs(powers), 1):
         state = tail.follow(state, power, np.float64(count))
     assert tail.heaviness(state) == expected

@@ -15,12 +15,16 @@ LIGHT = 0.5  # a gap up to here is usual
 # which saturate the output beyond Keras's clip, where that class has no gradient.
 HEAVY, CLOSING_RATE = 1.0, 0.002
 OPENING = 200  # updates, in which a gap may be only the first fall of the gradients
+# A rare class shows within a few hundred updates. A tail that comes after this many light ones is
+# of the last hard rows in data that is nearly learned, and those do better with full steps.
+LONG_LIGHT = 1000
 TINY = 1e-32
 
 
 class Tail(NamedTuple):
     recent: Tensor = 0.0
     gap: Tensor = 0.0  # the mean of the log of `recent` over one batch's squared norm
+    light: Tensor = 0.0  # updates at which the gap was not heavy
 
 
 def follow(tail: Tail, power: Tensor, count: Tensor, rate: float = RECENT_RATE) -> Tail:
@@ -29,9 +33,10 @@ def follow(tail: Tail, power: Tensor, count: Tensor, rate: float = RECENT_RATE) 
     newest = scalars.log(recent + TINY) - scalars.log(power + TINY)
     closing = (tail.gap > HEAVY) & (newest < tail.gap) & (count > OPENING)
     weight = scalars.select(closing, CLOSING_RATE, scalars.maximum(1 / count, GAP_RATE))
-    return Tail(recent, tail.gap + (newest - tail.gap) * weight)
+    light = tail.light + scalars.like(tail.gap <= HEAVY, tail.light)
+    return Tail(recent, tail.gap + (newest - tail.gap) * weight, light)
 
 
 def heaviness(tail: Tail) -> Tensor:
     """From 0 to 1."""
-    return scalars.clip(tail.gap - LIGHT, 0, 1)
+    return scalars.clip(tail.gap - LIGHT, 0, 1) * scalars.clip(2 - tail.light / LONG_LIGHT, 0, 1)
