@@ -20,6 +20,9 @@ VECTOR_SIZES = {"vector": 1.0, "output_bias": 0.3}
 FULL_BIAS = (0.25, 100.0)  # what a kernel may add, for its bias to have that size
 LEAST_BIAS = 0.02  # of that size, beside a kernel that adds nothing
 EMBEDDING_LENGTH = 4  # of a wide row. More would throw about the logits of a tied output.
+# Momentum is a half after this many updates. A full one from the start would carry the first long
+# fall past the bottom, and `EarlyStopping` would take the way back for a stall.
+MOMENTUM_RISE = 8
 SQUARES_KEPT = 0.999  # long enough to remember the batches of a rare class
 EPSILON = 1e-16
 ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7}
@@ -40,7 +43,7 @@ class RelativeMuon(keras.optimizers.Optimizer):
 
     Args:
         learning_rate: The share, or a schedule of it.
-        momentum: In Nesterov's form, for every weight.
+        momentum: In Nesterov's form, for every weight. It rises to this from zero.
         kernel_decay: Kernels shrink by this much of the share at each step.
         output_layers: Regular expressions, searched for in a variable's `path`. None guesses.
         embeddings: Likewise.
@@ -93,7 +96,7 @@ class RelativeMuon(keras.optimizers.Optimizer):
         ]
         each = (len(variables),)
         self._powers = self.add_variable(each, dtype=self._dtype, name="mean_squares")
-        self._tail = self.add_variable((2,), dtype=self._dtype, name="tail")
+        self._tail = self.add_variable((len(tail.Tail()),), dtype=self._dtype, name="tail")
         self.floors = self.add_variable(each, dtype=self._dtype, name="floors")
         self.is_trained = self.add_variable(each, dtype=self._dtype, name="is_trained")
         self.trained_part = self.add_variable((), dtype=self._dtype, name="trained_part")
@@ -128,7 +131,8 @@ class RelativeMuon(keras.optimizers.Optimizer):
             floors = ops.maximum(self.floors.value, self._sizes_to_be_heard())
             sizes = ops.sqrt(self._mean_squares(weights))
             sizes = ops.maximum(sizes, floors * self._bias_parts(ops.maximum(sizes, floors)))
-            moves *= ops.unstack(shares * sizes * self._gains(count))
+            gains = self._vector([GAINS.get(role, 1) for role in self.roles])
+            moves *= ops.unstack(shares * sizes * gains)
             decayed = weights.only(self._places("kernel", "output"))
             decayed *= ops.unstack(1 - self.kernel_decay * shares)
             weights.update(decayed)
@@ -145,7 +149,7 @@ class RelativeMuon(keras.optimizers.Optimizer):
     def _directions(self, grads: Bundle, count: Tensor) -> Bundle:
         """Muon's for the hidden kernels, and Adam's for the rest."""
         weight = (1 - SQUARES_KEPT) / (1 - SQUARES_KEPT**count)  # an unbiased running mean
-        ahead = self._ahead(grads)
+        ahead = self._ahead(grads, count)
         kernels = ahead.only(self._places("kernel"))
         others = ahead.only(place for place in grads if place not in kernels)
         others /= self._roots(grads.only(others), weight)
@@ -160,13 +164,14 @@ class RelativeMuon(keras.optimizers.Optimizer):
             others.update(orthogonal.turn(kernels, lean))
         return others
 
-    def _ahead(self, grads: Bundle) -> Bundle:
+    def _ahead(self, grads: Bundle, count: Tensor) -> Bundle:
         """Nesterov's momentum."""
-        part, momentums = grads * (1.0 - self.momentum), Bundle.read(self._momentums, grads)
-        momentums *= float(self.momentum)
+        kept = ops.minimum((count - 1) / (count - 1 + MOMENTUM_RISE), self.momentum)
+        part, momentums = grads * (1 - kept), Bundle.read(self._momentums, grads)
+        momentums *= kept
         momentums += part
         momentums.store(self._momentums)
-        part += momentums * float(self.momentum)
+        part += momentums * kept
         return part
 
     def _roots(self, grads: Bundle, weight: Tensor) -> Bundle:
@@ -179,11 +184,6 @@ class RelativeMuon(keras.optimizers.Optimizer):
         roots = velocities.sqrt()
         roots += EPSILON
         return roots
-
-    def _gains(self, count: Tensor) -> Tensor:
-        """For each weight. Adam's also make up for a momentum that started at zero."""
-        gains = self._vector([GAINS.get(role, 0) for role in self.roles])
-        return ops.where(gains > 0, gains / (1 - self.momentum ** (count + 1)), 1)
 
     def _sizes_to_be_heard(self) -> Tensor:
         """The size at which each fresh hidden kernel would sway the loss as the last bias does.

@@ -145,6 +145,16 @@ def test_sgd_does_not_swing_while_early_stopping_would_take_that_for_the_end():
     assert losses[-1] < 0.9
 
 
+def test_the_first_long_fall_does_not_carry_on_past_the_bottom():
+    x, y = problems.regression(256)
+    model = problems.model(Adacomp(), layers.Dense(16, "relu"))
+    losses = np.array(problems.fit(model, data=(10 * x + 20, y), batch_size=256, epochs=60)["loss"])
+    waits = np.arange(60) - np.array([losses[: n + 1].argmin() for n in range(60)])
+    # Where an `EarlyStopping` with a patience of 5 would end the run.
+    stop = np.append(np.flatnonzero(waits >= 5), 59)[0]
+    assert losses[: stop + 1].min() < 2 * losses.min()
+
+
 @pytest.mark.parametrize("base", [None, "adam"])
 def test_data_that_is_sorted_by_its_target_is_learned(base):
     x, y = problems.regression()
