@@ -46,7 +46,7 @@ class Delegate:
     def steps(self, outer: keras.Optimizer) -> str:
         """How its step follows the gradient's size: see `gauge.rate`."""
         if isinstance(self.optimizer, keras.optimizers.Muon | keras.optimizers.Lion):
-            return "fixed"
+            return "turned" if isinstance(self.optimizer, keras.optimizers.Muon) else "signed"
         clipped = any(getattr(o, name) for o in (self.optimizer, outer) for name in CLIPS)
         plain = isinstance(self.optimizer, keras.optimizers.SGD) and not clipped
         return "plain" if plain else "adaptive"
@@ -93,25 +93,24 @@ class Delegate:
         with runtime.eagerly():
             self.first_values = [slot.numpy().flat[:1].sum().item() for slot in self.slots]
 
-    def step(self, grads: Sequence[Tensor], variables: Sequence, rate: Tensor) -> None:
-        """One update, with the optimizer's own clipping and weight decay."""
-        self.optimizer.learning_rate.assign(rate)
-        keras_private.apply_unchecked(self.optimizer, grads, variables)
-        self.optimizer.iterations.assign(runtime.read(self.optimizer.iterations) + 1)
+    def step(self, grads: Sequence, variables: Sequence, rate: Tensor, heavy: Tensor) -> None:
+        """One update, with the optimizer's own clipping and weight decay.
 
-    def patient_step(
-        self, grads: Sequence, variables: Sequence, rate: Tensor, heavy: Tensor
-    ) -> None:
-        """Muon's, with a momentum that lasts from one batch with a rare class to the next."""
-        # Not the attribute, which may hold the tensor of a replica that is waiting for this one.
-        usual = self.config["config"]["momentum"]
-        dtype, *others = {variable.dtype for variable in variables}
-        if not others:  # Muon takes one number for all, and does not cast it
-            self.optimizer.momentum = ops.cast(usual + (1 - usual) * PATIENCE * heavy, dtype)
+        Muon's momentum grows with `heavy`, to last from one batch with a rare class to the next.
+        """
+        inner, dtypes = self.optimizer, {variable.dtype for variable in variables}
+        inner.learning_rate.assign(rate)
+        # Muon takes one number for all the weights, and does not cast it.
+        if patient := heavy is not None and len(dtypes) == 1:
+            # Not the attribute, which may hold the tensor of a replica that waits for this one.
+            usual = self.config["config"]["momentum"]
+            inner.momentum = ops.cast(usual + (1 - usual) * PATIENCE * heavy, *dtypes)
         try:
-            self.step(grads, variables, rate)
+            keras_private.apply_unchecked(inner, grads, variables)
         finally:
-            self.optimizer.momentum = usual
+            if patient:
+                inner.momentum = usual
+        inner.iterations.assign(runtime.read(inner.iterations) + 1)
 
     def forget(self) -> None:
         """Return the optimizer's state to what it was when built."""

@@ -105,16 +105,19 @@ class Step:
 
     def update_weights(self, grads: list, variables: list, rate: Tensor) -> None:
         """By the base, or in phase two by its successor."""
-        steps = [partial(delegate.step, grads, variables, rate) for delegate in self.delegates]
-        if self.settings.calibrate and isinstance(self.base.optimizer, keras.optimizers.Muon):
-            heaviness = tail.heaviness(State.of(*branching.fetch(self.state)).tail)
-            steps[0] = partial(self.base.patient_step, grads, variables, rate, heaviness)
-        if self.successor is None:
-            steps[0]()
+        patient = self.settings.calibrate and self.settings.steps == "turned"
+        if not (patient or self.successor):
+            self.base.step(grads, variables, rate, None)
             return
-        phase = State.of(*branching.fetch(self.state)).pace.phase
-        for number, (delegate, step) in enumerate(zip(self.delegates, steps, strict=True), 1):
-            branching.when(phase == number, step, partial(list, [*variables, *delegate.written]))
+        state = State.of(*branching.fetch(self.state))
+        heavy = tail.heaviness(state.tail) if patient else None
+        first = partial(self.base.step, grads, variables, rate, heavy)
+        if not (successor := self.successor):
+            first()
+            return
+        second = partial(successor.step, grads, variables, rate, None)
+        branching.when(state.pace.phase == 1, first, lambda: [*variables, *self.base.written])
+        branching.when(state.pace.phase == 2, second, lambda: [*variables, *successor.written])
 
     def _measure(self, loss: Tensor, grads: Sequence, variables: Sequence, sample: Tensor) -> dict:
         """The `Signals` that these settings need."""

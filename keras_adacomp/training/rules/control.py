@@ -173,7 +173,7 @@ def _as_rate(
     if settings.steps == "plain":
         calm = gauge.within_promise(rate, seen.loss, seen.pull, state.pace.age)
         rate = scalars.where(pace.is_planned(clock), rate, calm)
-    elif settings.steps == "fixed":
+    elif settings.steps == "turned":
         state = state._replace(tail=tail.follow(state.tail, seen.gradient**2, state.pace.age + 1))
     # Such a base has one rate, so it must be the one that the trained weights bear.
     return state._replace(gauge=measured), rate * state.climb.part if settings.climbs else rate

@@ -47,14 +47,14 @@ def measure(gauge: Gauge, stride: Tensor, size: Tensor, gradient: Tensor, steps:
 def rate(gauge: Gauge, share: Tensor, size: Tensor, gradient: Tensor, steps: str) -> Tensor:
     """The rate that moves the weights by this share of their size.
 
-    A base's `steps` are "plain" if they grow with the gradient, "fixed" if they ignore its size,
-    and otherwise "adaptive".
+    A base's `steps` are "plain" if they grow with the gradient, "turned" or "signed" if they ignore
+    its size, as Muon's and Lion's do, and otherwise "adaptive".
     """
     step = scalars.minimum(share, LONGEST_STEP) * scalars.maximum(size, gauge.floor)
     stride = gauge.stride
     if steps == "plain":  # one large gradient must not throw the weights further than the share
         stride = scalars.maximum(stride, gradient)
-    elif steps == "fixed":  # or the usual batches would outweigh those with a rare class
+    elif steps != "adaptive":  # or the usual batches would outweigh those with a rare class
         step = step * scalars.clip(gradient / (USUAL_GRADIENT * gauge.gradient + 1e-30), 1e-4, 1)
     return step / scalars.select(stride == 0, 1, stride)
 
