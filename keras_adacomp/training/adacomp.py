@@ -1,9 +1,10 @@
 """The optimizer's Keras interface, its config and its saving."""
 
 import dataclasses
+import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -153,11 +154,15 @@ class Adacomp(keras.optimizers.Optimizer):
         if all(grad is None for grad in grads) or not (self.built or trainable_variables):
             super().apply(grads, trainable_variables)  # Keras has the right errors for these
             return
+        first = not self.built
         self.build(trainable_variables or [])
         variables = list(trainable_variables or self.step.weights)
         self.check_model(variables)
+        run = functools.partial(self.step.run, variables=variables, apply=super().apply)
+        key = self.step.settings, self.step.successor, *map(id, variables)
+        run = runtime.traced_once(run, self._feed.traces, key, first)
         with runtime.without_gradients():
-            self.step.run(self._feed.take(), list(grads), variables, super().apply)
+            run(self._feed.take(), list(grads))
 
     def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
         # Private, but `update_step` comes once a weight, and would lose torch's fused updates.
@@ -290,6 +295,7 @@ class _Feed:
     def __init__(self) -> None:
         self.losses: dict[int, Tensor] = {}
         self.exclusions: tuple | None = None
+        self.traces: dict[tuple, Callable] = {}
 
     def take(self) -> Tensor:
         if runtime.replica() not in self.losses:

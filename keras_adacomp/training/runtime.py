@@ -136,6 +136,18 @@ def as_written[Method: Callable](method: Method) -> Method:
     return tf.autograph.experimental.do_not_convert(method) if NAME == "tensorflow" else method
 
 
+def traced_once(function: Callable, kept: dict, key: tuple, first: bool) -> Callable:
+    """TensorFlow traces a step again if its `first` trace made variables. This reuses that trace.
+
+    Only once, as a later trace may be meant to pick up a change of settings.
+    """
+    if NAME != "tensorflow" or tf.executing_eagerly() or tf.distribute.has_strategy():
+        return function
+    if first:
+        return kept.setdefault(key, tf.function(lambda *args: function(*args), autograph=False))
+    return kept.pop(key, function)
+
+
 def replica() -> int:
     """The number of the running replica."""
     if NAME == "tensorflow" and (context := tf.distribute.get_replica_context()):
