@@ -145,6 +145,15 @@ def test_sgd_does_not_swing_while_early_stopping_would_take_that_for_the_end():
     assert losses[-1] < 0.9
 
 
+def test_a_tanh_network_with_one_output_leaves_its_plateau():
+    x = np.random.default_rng(0).uniform(-1, 1, (1024, 1)).astype("float32")
+    y, hidden = 2 + np.sin(6 * x), [layers.Dense(32, "tanh") for _ in range(2)]
+    model = keras.Sequential([keras.Input((1,)), *hidden, layers.Dense(1)])
+    model.compile(Adacomp(), "mse")
+    problems.fit(model, data=(np.tile(x, (75, 1)), np.tile(y, (75, 1))), batch_size=64, epochs=1)
+    assert np.mean((model.predict_on_batch(x) - y) ** 2) < 0.02 * y.var()
+
+
 def test_the_first_long_fall_does_not_carry_on_past_the_bottom():
     x, y = problems.regression(256)
     model = problems.model(Adacomp(), layers.Dense(16, "relu"))

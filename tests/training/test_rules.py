@@ -155,6 +155,7 @@ def test_a_plain_step_promises_no_more_than_the_loss(loss, age, rate):
     ("powers", "expected"),
     [
         pytest.param(1 + NOISE * 30, 0, id="noisy"),
+        pytest.param(NOISE[:900] ** 2, 0, id="noise in one direction"),
         pytest.param(0.98 ** np.arange(500), 0, id="falling"),
         pytest.param(np.r_[[1] * 500, np.tile(RARE, 10)], 1, id="a rare class"),
         pytest.param(np.r_[RARE, [1] * 300], 1, id="a long wait for it"),
@@ -162,7 +163,7 @@ def test_a_plain_step_promises_no_more_than_the_loss(loss, age, rate):
     ],
 )
 def test_only_rare_large_gradients_are_a_heavy_tail(powers, expected):
-    state = tail.Tail(*np.zeros(3))
+    state = tail.Tail(*np.zeros(4))
     for count, power in enumerate(abs(powers), 1):
         state = tail.follow(state, power, np.float64(count))
     assert tail.heaviness(state) == expected

@@ -23,18 +23,22 @@ TINY = 1e-32
 
 class Tail(NamedTuple):
     recent: Tensor = 0.0
-    gap: Tensor = 0.0  # the mean of the log of `recent` over one batch's squared norm
+    gap: Tensor = (
+        0.0  # the mean of the log of `recent` over the larger of two batches' squared norms
+    )
+    last: Tensor = 0.0
     light: Tensor = 0.0  # updates at which the gap was not heavy
 
 
 def follow(tail: Tail, power: Tensor, count: Tensor, rate: float = RECENT_RATE) -> Tail:
     """Take in the squared norm of gradient number `count`."""
     recent = tail.recent + (power - tail.recent) * scalars.maximum(1 / count, rate)
-    newest = scalars.log(recent + TINY) - scalars.log(power + TINY)
+    # With one output, a gradient is often near zero by chance, but seldom twice in a row.
+    newest = scalars.log(recent + TINY) - scalars.log(scalars.maximum(power, tail.last) + TINY)
     closing = (tail.gap > HEAVY) & (newest < tail.gap) & (count > OPENING)
     weight = scalars.select(closing, CLOSING_RATE, scalars.maximum(1 / count, GAP_RATE))
     light = tail.light + scalars.like(tail.gap <= HEAVY, tail.light)
-    return Tail(recent, tail.gap + (newest - tail.gap) * weight, light)
+    return Tail(recent, tail.gap + (newest - tail.gap) * weight, power, light)
 
 
 def heaviness(tail: Tail) -> Tensor:
