@@ -160,9 +160,8 @@ class Adacomp(keras.optimizers.Optimizer):
         self.check_model(variables)
         run = functools.partial(self.step.run, variables=variables, apply=super().apply)
         key = self.step.settings, self.step.successor, *map(id, variables)
-        run = runtime.traced_once(run, self._feed.traces, key, first)
         with runtime.without_gradients():
-            run(self._feed.take(), list(grads))
+            runtime.traced_once(run, self._feed.traces, key, first)(self._feed.take(), list(grads))
 
     def _backend_update_step(self, grads: list, variables: list, learning_rate: Tensor) -> None:
         # Private, but `update_step` comes once a weight, and would lose torch's fused updates.
