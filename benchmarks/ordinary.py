@@ -20,7 +20,7 @@ METHODS = {
     **{name: PEERS[name] for name in ("adam", "prodigy_cosine", "muon_0.01")},
 }
 # These methods' constants were chosen on lower seeds.
-FIRST_SEED, JOBS = 3000, 300
+FIRST_SEED, JOBS = 4000, 300
 
 
 def run(method: str, seed: int) -> records.Record:
