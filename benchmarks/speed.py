@@ -9,12 +9,14 @@ import multiprocessing
 import resource
 import warnings
 from functools import partial
+from unittest import mock
 
 import keras
 import numpy as np
 
 from benchmarks import cifar_models, models, records, timing
 from keras_adacomp import Adacomp, AdacompWarning, TwoPhase
+from keras_adacomp.training import branching
 
 # Each model, and its batch size.
 MODELS = {
@@ -26,11 +28,15 @@ MODELS = {
     "resnet18": (partial(cifar_models.build, "resnet18", 10), 128),
     "transformer": (partial(models.transformer, 256, 8192, True, 768), 32),
 }
-CASES = ["default", "base_adam", "two_phase", "train_on_batch", "loop"]
+CASES = ["default", "base_adam", "two_phase", "train_on_batch", "loop", "other_form"]
 
 
 def stepper(name: str, case: str, ours: bool) -> timing.Stepper:
     """Adam, or Adacomp as `case` has it: over Adam for "base_adam", and else the default."""
+    if case == "other_form":  # "base_adam", masked where it would branch, and the other way round
+        branches = branching.can_branch()
+        flipped = mock.patch.object(branching, "can_branch", lambda: not branches)
+        return flipped(stepper(name, "base_adam", ours))
     build, batch_size = MODELS[name]
     keras.utils.set_random_seed(0)
     model = build()

@@ -8,6 +8,7 @@ CASES = {
     "train_on_batch": "`train_on_batch`",
     "loop": "Own loop",
     "base_adam": '`fit`, `base="adam"`',
+    "other_form": "the same, masked",
 }
 OPTIMIZERS = {"adam": "Adam", "base_adam": '`base="adam"`', "default": "The default"}
 
