@@ -23,10 +23,8 @@ TINY = 1e-32
 
 class Tail(NamedTuple):
     recent: Tensor = 0.0
-    gap: Tensor = (
-        0.0  # the mean of the log of `recent` over the larger of two batches' squared norms
-    )
-    last: Tensor = 0.0
+    gap: Tensor = 0.0  # the mean log of `recent` over the larger of two successive ones
+    last: Tensor = 0.0  # the latest squared norm
     light: Tensor = 0.0  # updates at which the gap was not heavy
 
 
