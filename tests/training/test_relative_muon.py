@@ -54,11 +54,12 @@ def test_a_wide_kernel_is_turned_in_bands_and_zeros_stay_zeros(rows):
 @pytest.mark.backend
 @pytest.mark.floor
 def test_steps_match_numpy():
-    model = problems.model(RelativeMuon(0.02, momentum=0.3), layers.Dense(4))
+    model = problems.model(RelativeMuon(0.02), layers.Dense(4))
     weights, random = model.get_weights(), np.random.default_rng(0)
     floors, gains = [rms(weights[0]) / 2, 1, max(rms(weights[2]), 0.5) / 2, 0.3], [None, 0.5, 4, 2]
     momenta, squares = [0] * 4, [0] * 4
-    for step, kept in enumerate([0, 1 / 9, 2 / 10, 3 / 11, 0.3, 0.3], 1):
+    for step in range(1, 61):
+        kept = min((step - 1) / (step + 7), 0.87)
         grads = [random.normal(size=weight.shape).astype("float32") for weight in weights]
         model.optimizer.apply(list(map(ops.convert_to_tensor, grads)), model.trainable_variables)
         for i, grad in enumerate(grads):
