@@ -45,8 +45,10 @@ class Delegate:
 
     def steps(self, outer: keras.Optimizer) -> str:
         """How its step follows the gradient's size: see `gauge.rate`."""
-        if isinstance(self.optimizer, keras.optimizers.Muon | keras.optimizers.Lion):
-            return "turned" if isinstance(self.optimizer, keras.optimizers.Muon) else "signed"
+        if isinstance(self.optimizer, keras.optimizers.Muon):
+            return "turned"
+        if isinstance(self.optimizer, keras.optimizers.Lion):
+            return "signed"
         clipped = any(getattr(o, name) for o in (self.optimizer, outer) for name in CLIPS)
         plain = isinstance(self.optimizer, keras.optimizers.SGD) and not clipped
         return "plain" if plain else "adaptive"
