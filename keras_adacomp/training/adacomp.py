@@ -14,6 +14,7 @@ from keras import ops
 from keras_adacomp.training import arguments, keras_private, report, runtime, saving
 from keras_adacomp.training.delegate import Delegate, OptimizerLike, check_unused
 from keras_adacomp.training.relative_muon import RelativeMuon
+from keras_adacomp.training.rules import average
 from keras_adacomp.training.rules.control import Settings
 from keras_adacomp.training.rules.scalars import Tensor
 from keras_adacomp.training.step import Step
@@ -25,7 +26,7 @@ class Adacomp(keras.optimizers.Optimizer):
 
     It starts at the rate that suits the weights and the run, corrects it by Equation 9 of "A
     Zeroth-Order Adaptive Learning Rate Method to Reduce Cost of Hyperparameter Tuning for Deep
-    Learning", and ends `fit` with the average of the recent weights in the model.
+    Learning", and validates and ends `fit` with the average of the recent weights.
 
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     >>> model.compile(optimizer=Adacomp(beta=5), loss="mse")
@@ -158,6 +159,10 @@ class Adacomp(keras.optimizers.Optimizer):
         self.build(trainable_variables or [])
         variables = list(trainable_variables or self.step.weights)
         self.check_model(variables)
+        if self.calibrate and not self._feed.sought_model:
+            self._feed.sought_model = True
+            if model := keras_private.caller(keras.Model):
+                keras_private.on_validation(model, _show_average)
         run = functools.partial(self.step.run, variables=variables, apply=super().apply)
         key = self.step.settings, self.step.successor, *map(id, variables)
         with runtime.without_gradients():
@@ -288,6 +293,15 @@ class Adacomp(keras.optimizers.Optimizer):
         return groups
 
 
+def _show_average(model: keras.Model, steps: int | None) -> None:
+    """Or `EarlyStopping` and `ModelCheckpoint` would judge and keep the newest weights.
+
+    The next step itself goes back to those, as it does in a run that is resumed from here.
+    """
+    if isinstance(model.optimizer, Adacomp) and (steps is None or steps >= average.SHORTEST_FIT):
+        model.optimizer.step.show(True)
+
+
 class _Feed:
     """Plain Python values, out of the way of Keras's tracking of attributes."""
 
@@ -295,6 +309,7 @@ class _Feed:
         self.losses: dict[int, Tensor] = {}
         self.exclusions: tuple | None = None
         self.traces: dict[tuple, Callable] = {}
+        self.sought_model = False
 
     def take(self) -> Tensor:
         if runtime.replica() not in self.losses:

@@ -1,5 +1,6 @@
 """Every private name of Keras that we call. Two classes also override `_backend_update_step`."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,12 +40,12 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
-def calling_list() -> keras.callbacks.CallbackList:
-    """The list that is calling a callback's hook. Keras gives a callback no other way to it."""
+def caller[Kind](kind: type[Kind]) -> Kind | None:
+    """The nearest one on the stack: a callback's only way to its list, or ours to the model."""
     frame = inspect.currentframe()
-    while frame and not isinstance(frame.f_locals.get("self"), keras.callbacks.CallbackList):
+    while frame and not isinstance(frame.f_locals.get("self"), kind):
         frame = frame.f_back
-    return frame.f_locals["self"] if frame else keras.callbacks.CallbackList()
+    return frame.f_locals["self"] if frame else None
 
 
 def start_at(model: keras.Model, epoch: int | None) -> None:
@@ -63,3 +64,18 @@ def before_validation(model: keras.Model, edit: Callable[[dict], dict]) -> None:
         return edit(usual(model, logs))
 
     model._get_metrics_result_or_logs = once
+
+
+def on_validation(model: keras.Model, hook: Callable[[keras.Model, int | None], None]) -> None:
+    """From now on, give `hook` the model and an epoch's steps whenever `fit` is to validate."""
+    usual = model.evaluate
+
+    @functools.wraps(usual)
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("_use_cached_eval_dataset"):
+            hook(model, kwargs["callbacks"].params.get("steps"))
+        return usual(*args, **kwargs)
+
+    if getattr(usual, "hook", None) is not hook:
+        evaluate.hook = hook  # type: ignore[attr-defined]
+        vars(model)["evaluate"] = evaluate

@@ -42,7 +42,9 @@ class Reporter(keras.callbacks.Callback):
     def set_model(self, model: keras.Model) -> None:
         """Moves to the end of the callbacks, so that a pause has all that they did in its epoch."""
         super().set_model(model)
-        callbacks = keras_private.calling_list()
+        callbacks = (
+            keras_private.caller(keras.callbacks.CallbackList) or keras.callbacks.CallbackList()
+        )
         self._others = [each for each in callbacks.callbacks if each is not self]
         callbacks.callbacks = [*self._others, self]
         for each in self._others:

@@ -46,6 +46,28 @@ def test_loggers_checkpoints_and_early_stopping(order, tmp_path, capsys):
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "best.keras").weights[0], best)
 
 
+@pytest.mark.floor
+def test_validation_and_early_stopping_get_the_average_with_no_callback_of_ours():
+    model, watch = problems.model(Adacomp()), problems.Watch()
+    x, y = problems.regression(64, seed=2)
+    stop = callbacks.EarlyStopping(patience=9, restore_best_weights=True)
+    losses = problems.fit(model, stop, watch, validation_data=(x, y), epochs=5)["val_loss"]
+    averages = [reference.average(watch.weights[:steps]) for steps in range(40, 201, 40)]
+    np.testing.assert_allclose(losses, [np.mean((x @ k + b - y) ** 2) for k, b in averages], 1e-3)
+    np.testing.assert_allclose(model.get_weights()[0], averages[np.argmin(losses)][0], atol=1e-5)
+
+    model.compile("sgd", "mse")  # what was left on the model must not disturb another optimizer
+    loss = problems.fit(model, validation_data=(x, y), epochs=1)["val_loss"][0]
+    assert loss == pytest.approx(model.evaluate(x, y, verbose=0), rel=1e-5)
+
+
+def test_validation_leaves_a_run_of_very_short_epochs_alone():
+    data, models = problems.regression(64), [problems.model(Adacomp()) for _ in range(2)]
+    problems.fit(models[0], data=data, epochs=4)
+    problems.fit(models[1], data=data, epochs=4, validation_data=data)
+    np.testing.assert_array_equal(*map(problems.weights, models))
+
+
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="loads TensorFlow on any backend")
 def test_tensorboard_shows_the_rate_and_the_phase(tmp_path):
     import tensorflow as tf

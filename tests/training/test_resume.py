@@ -51,6 +51,14 @@ def test_resume_is_exact(stop, form, folder, unbroken):
     np.testing.assert_allclose(resume(folder / f"{epoch}.{form}", epoch), unbroken, atol=1e-7)
 
 
+def test_resume_is_exact_from_an_average_that_was_validated_with_no_callback(tmp_path):
+    model, options = resumed.new_model(), {"validation_data": problems.regression(16), "epochs": 3}
+    problems.fit(model, keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras"), **options)
+    loaded = keras.saving.load_model(tmp_path / "1.keras")
+    problems.fit(loaded, initial_epoch=1, **options)
+    np.testing.assert_allclose(problems.weights(loaded), problems.weights(model), atol=1e-7)
+
+
 @pytest.mark.parametrize("callback", [True, False], ids=["exactly", "with no callback"])
 def test_a_fit_in_parts_goes_on_from_the_newest_weights(callback):
     whole, parts = resumed.new_model(), resumed.new_model()
