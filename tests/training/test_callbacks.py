@@ -13,9 +13,8 @@ from tests import reference
 from tests.training import problems
 from tests.training.problems import BACKEND, NOISE
 
-pytestmark = pytest.mark.backend
 
-
+@pytest.mark.backend
 @pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
 @pytest.mark.floor
 def test_loggers_checkpoints_and_early_stopping(order, tmp_path, capsys):
@@ -46,6 +45,7 @@ def test_loggers_checkpoints_and_early_stopping(order, tmp_path, capsys):
     np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "best.keras").weights[0], best)
 
 
+@pytest.mark.backend
 @pytest.mark.floor
 def test_validation_and_early_stopping_get_the_average_with_no_callback_of_ours():
     model, watch = problems.model(Adacomp()), problems.Watch()
@@ -81,6 +81,7 @@ def test_tensorboard_shows_the_rate_and_the_phase(tmp_path):
         np.testing.assert_allclose(logged, history[name])
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("calibrate", [True, False])
 def test_assigned_rates_take_effect_in_both_phases(calibrate):
     def schedule(epoch, rate):
@@ -100,11 +101,13 @@ def test_reduce_on_plateau_takes_effect():
     assert watch.rates[280:].max() < watch.rates[279] / 50
 
 
+@pytest.mark.backend
 def test_a_schedule_that_the_first_step_would_overwrite_is_refused():
     with pytest.raises(ValueError, match="calibrate=False"):
         problems.fit(problems.model(Adacomp()), callbacks.LearningRateScheduler(lambda _: 0.5))
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("again", [[], [TwoPhase(optimizer="adam")]], ids=["plain", "two phases"])
 def test_a_second_fit_trains(again):
     model, watch = problems.model(Adacomp()), problems.Watch()
@@ -115,6 +118,7 @@ def test_a_second_fit_trains(again):
     assert model.get_weights()[1] == pytest.approx(1.5, abs=0.1)
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("base", ["sgd", "adam"], ids=["no slots", "slots"])
 def test_each_fit_follows_its_own_schedule(base):
     model = problems.model(Adacomp(0.01, base=base, calibrate=False))
@@ -124,6 +128,7 @@ def test_each_fit_follows_its_own_schedule(base):
         assert watch.rates[39] / watch.rates[20] == pytest.approx(last, rel=1e-4)
 
 
+@pytest.mark.backend
 def test_a_checkpoint_that_comes_first_has_the_average_without_validation(tmp_path):
     model, watch = problems.model(Adacomp()), problems.Watch()
     checkpoint = callbacks.ModelCheckpoint(tmp_path / "{epoch}.weights.h5", save_weights_only=True)
@@ -150,6 +155,7 @@ def test_a_later_first_epoch_of_unknown_length_ends_its_decay():
     assert watch.rates[-1] < watch.rates[40] / 30
 
 
+@pytest.mark.backend
 def test_the_average_keeps_a_constraint():
     unit = keras.layers.Dense(3, kernel_constraint=keras.constraints.UnitNorm())
     problems.fit(problems.model(Adacomp(), unit), epochs=1)

@@ -10,8 +10,6 @@ from keras_adacomp.training import branching
 from tests.training import problems
 from tests.training.problems import BATCH, NOISE
 
-pytestmark = pytest.mark.backend
-
 COUNTERS = ("state", "clock", "left")
 
 
@@ -36,6 +34,7 @@ def either_way(request, monkeypatch):
         monkeypatch.setattr(branching, "can_branch", lambda: False)
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("calibrate", [True, False])
 def test_a_bad_batch_changes_nothing(calibrate, either_way):
     def loss(y, output):  # at a target of 99: a finite loss with a NaN gradient
@@ -68,6 +67,7 @@ class RunningMean(layers.Layer):
         return x + 0 * self.centre
 
 
+@pytest.mark.backend
 @pytest.mark.floor
 def test_nan_rows_spare_batch_norm_the_metrics_and_terminate_on_nan(either_way):
     x, y = problems.regression()
@@ -79,6 +79,7 @@ def test_nan_rows_spare_batch_norm_the_metrics_and_terminate_on_nan(either_way):
     assert problems.unseen_loss(model) < 10 * NOISE
 
 
+@pytest.mark.backend
 def test_an_epoch_that_was_all_skipped_is_not_the_best():
     x, y = problems.regression(BATCH * 4)
     epochs = [problems.batches((x * factor, y), epochs=1) for factor in (1, np.nan, 1)]
@@ -103,6 +104,7 @@ def test_an_outlier_and_a_burst_of_nan_cost_no_training(base):
     assert problems.unseen_loss(model) < 3 * NOISE
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("step", [25, 400], ids=["warm-up", "decay"])
 def test_a_blow_up_is_undone(step, either_way):
     model = problems.model(Adacomp(), layers.Dense(8))
@@ -125,6 +127,7 @@ def test_a_jump_is_undone_wherever_it_falls_in_a_window():
         assert model.optimizer.report().learning_rate < 1.2 * rate
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("batches_left", [1, 4])
 def test_a_fit_that_ends_in_a_blow_up_leaves_good_weights_and_can_go_on(batches_left):
     model = problems.model(Adacomp(), layers.Dense(8))
@@ -143,6 +146,7 @@ def test_a_loss_that_creeps_back_to_its_start_is_reported():
         problems.fit(problems.model(Adacomp(base="adam")), data=(x, y), epochs=1)
 
 
+@pytest.mark.backend
 def test_a_float16_blow_up_is_undone():
     model = problems.model(
         keras.optimizers.LossScaleOptimizer(Adacomp()), layers.Dense(8, dtype="mixed_float16")
@@ -175,6 +179,7 @@ def test_outliers_that_keep_coming_are_learned_from():
     assert model.optimizer.report().skipped < 8  # of 40
 
 
+@pytest.mark.backend
 def test_weights_set_between_fits_are_not_rolled_back():
     model, watch = problems.model(Adacomp()), problems.Watch()
     problems.fit(model)
@@ -184,6 +189,7 @@ def test_weights_set_between_fits_are_not_rolled_back():
     assert model.optimizer.report().rollbacks == 0
 
 
+@pytest.mark.backend
 def test_nor_are_those_set_between_batches(either_way):
     model = problems.model(Adacomp())
     for batch in problems.batches(epochs=4):
@@ -196,6 +202,7 @@ def test_nor_are_those_set_between_batches(either_way):
     assert model.optimizer.report().skipped == 0
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("callbacks", [[], [LossFeed()]], ids=["plain", "callback"])
 def test_a_run_of_nothing_but_nan_raises(callbacks):
     x, y = problems.regression()

@@ -26,7 +26,6 @@ def trained(base=None, rate=None, scale=1.0, shift=0.0):
     return problems.unseen_loss(model)
 
 
-@pytest.mark.backend
 @pytest.mark.parametrize("base", [None, "sgd"])
 def test_one_run_lands_in_the_good_part_of_a_sweep(base):
     @functools.cache
