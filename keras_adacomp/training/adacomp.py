@@ -11,10 +11,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_adacomp.training import arguments, keras_private, report, runtime, saving
+from keras_adacomp.training import arguments, hooks, keras_private, report, runtime, saving
 from keras_adacomp.training.delegate import Delegate, OptimizerLike, check_unused
 from keras_adacomp.training.relative_muon import RelativeMuon
-from keras_adacomp.training.rules import average
 from keras_adacomp.training.rules.control import Settings
 from keras_adacomp.training.rules.scalars import Tensor
 from keras_adacomp.training.step import Step
@@ -141,6 +140,8 @@ class Adacomp(keras.optimizers.Optimizer):
         ]
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
+        self._feed.late = hooks.join_scaler(self)
+        hooks.join_model()
         if self.built:
             return
         check_unused(self.step.base.optimizer, "base")
@@ -155,14 +156,15 @@ class Adacomp(keras.optimizers.Optimizer):
         if all(grad is None for grad in grads) or not (self.built or trainable_variables):
             super().apply(grads, trainable_variables)  # Keras has the right errors for these
             return
-        first = not self.built
-        self.build(trainable_variables or [])
+        if first := not self.built:
+            self.build(trainable_variables or [])
+        elif not self._feed.applied:  # a `build` by hand has no model among its callers
+            hooks.join_model()
+        late, self._feed.late, self._feed.applied = self._feed.late, False, True
+        if late and self.pending_loss() is None:
+            return  # a trace is made again, and an eager step is dropped as if it had overflowed
         variables = list(trainable_variables or self.step.weights)
         self.check_model(variables)
-        if self.calibrate and not self._feed.sought_model:
-            self._feed.sought_model = True
-            if model := keras_private.caller(keras.Model):
-                keras_private.on_validation(model, _show_average)
         run = functools.partial(self.step.run, variables=variables, apply=super().apply)
         key = self.step.settings, self.step.successor, *map(id, variables)
         with runtime.without_gradients():
@@ -293,15 +295,6 @@ class Adacomp(keras.optimizers.Optimizer):
         return groups
 
 
-def _show_average(model: keras.Model, steps: int | None) -> None:
-    """Or `EarlyStopping` and `ModelCheckpoint` would judge and keep the newest weights.
-
-    The next step itself goes back to those, as it does in a run that is resumed from here.
-    """
-    if isinstance(model.optimizer, Adacomp) and (steps is None or steps >= average.SHORTEST_FIT):
-        model.optimizer.step.show(True)
-
-
 class _Feed:
     """Plain Python values, out of the way of Keras's tracking of attributes."""
 
@@ -309,14 +302,13 @@ class _Feed:
         self.losses: dict[int, Tensor] = {}
         self.exclusions: tuple | None = None
         self.traces: dict[tuple, Callable] = {}
-        self.sought_model = False
+        self.applied = self.late = False
 
     def take(self) -> Tensor:
         if runtime.replica() not in self.losses:
             raise RuntimeError(
-                "Adacomp got no loss for this step. With mixed_float16, a MultiOptimizer or a "
-                "`train_step` that calls `compute_loss`, pass `callbacks=[LossFeed()]` to `fit`. "
-                "In any other custom step or loop, call `optimizer.observe_loss(loss)` before "
-                "`apply`."
+                "Adacomp got no loss for this step. With a MultiOptimizer, or a `train_step` that "
+                "calls `compute_loss`, pass `callbacks=[LossFeed()]` to `fit`. In any other custom "
+                "step or loop, call `optimizer.observe_loss(loss)` before `apply`."
             )
         return self.losses.pop(runtime.replica())

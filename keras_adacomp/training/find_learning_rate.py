@@ -12,7 +12,8 @@ import numpy as np
 from keras_adacomp.training import runtime
 from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.delegate import OptimizerLike
-from keras_adacomp.training.loss_feed import Logs, adacomps
+from keras_adacomp.training.hooks import adacomps, unscaled
+from keras_adacomp.training.loss_feed import Logs
 from keras_adacomp.training.report import AdacompWarning
 from keras_adacomp.training.rules.pace import USUAL_RUN
 from keras_adacomp.training.run_trace import RunTrace
@@ -100,7 +101,7 @@ def find_learning_rate(
 
 
 def _calibrator(model: keras.Model, base: OptimizerLike | None) -> keras.Optimizer:
-    current = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    current = unscaled(model)
     if base is None and hasattr(current, "optimizers"):
         raise ValueError("A MultiOptimizer has no one rate. Say which optimizer with `base=`.")
     with runtime.scope_of(model):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,12 +41,14 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
-def caller[Kind](kind: type[Kind]) -> Kind | None:
-    """The nearest one on the stack: a callback's only way to its list, or ours to the model."""
-    frame = inspect.currentframe()
-    while frame and not isinstance(frame.f_locals.get("self"), kind):
-        frame = frame.f_back
-    return frame.f_locals["self"] if frame else None
+def caller[Kind](kind: type[Kind], method: str | None = None) -> Kind | None:
+    """The nearest one on the stack that is running this method, or any."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if method in (None, frame.f_code.co_name):
+            found = frame.f_locals.get("self")
+            if isinstance(found, kind):
+                return found
+    return None
 
 
 def start_at(model: keras.Model, epoch: int | None) -> None:

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from keras_adacomp.training import branching, keras_private, report, runtime
-from keras_adacomp.training.adacomp import Adacomp
+from keras_adacomp.training.hooks import adacomps, unscaled
 from keras_adacomp.training.rules import control
 from keras_adacomp.training.rules.scalars import Tensor
 from keras_adacomp.training.rules.state import State
@@ -22,11 +22,12 @@ Logs = dict[str, Any]
 class LossFeed(keras.callbacks.Callback):
     """Wires the loss to `Adacomp` inside the compiled step.
 
-    Plain `fit` does not need it. Use it with mixed_float16, a `MultiOptimizer`, or a custom
-    `train_step` that calls `compute_loss`. It also has validation and other callbacks see the
-    average of the weights, logs `learning_rate` and `phase`, and keeps skipped batches out of the
-    metrics and of the layers' statistics. `TwoPhase` includes it.
+    Plain `fit` does not need it. Use it with a `MultiOptimizer`, or a custom `train_step` that
+    calls `compute_loss`. It also has other callbacks see the average of the weights after every
+    epoch, logs `learning_rate` and `phase`, and keeps skipped batches out of the metrics and of the
+    layers' statistics. `TwoPhase` includes it.
 
+    >>> from keras_adacomp import Adacomp
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     >>> model.compile(optimizer=Adacomp(0.1, calibrate=False), loss="mse")
     >>> x = ops.ones((8, 1))
@@ -92,23 +93,11 @@ class LossFeed(keras.callbacks.Callback):
         self._batches_begun += 1
 
 
-def adacomps(model: keras.Model) -> list[Adacomp]:
-    """The model's Adacomp optimizers, inside Keras's wrappers or not."""
-    optimizer = _unscaled(model)
-    found = [o for o in getattr(optimizer, "optimizers", [optimizer]) if isinstance(o, Adacomp)]
-    return [o for o in found if o.built or not optimizer.built]  # a group may have no weights
-
-
-def _unscaled(model: keras.Model) -> Any:
-    optimizer = getattr(model, "optimizer", None)
-    return getattr(optimizer, "inner_optimizer", optimizer)
-
-
 def _build_optimizer(model: keras.Model) -> None:
     """TensorFlow would wait for the first step, which is too late to restore or to group."""
     if not getattr(model, "optimizer", None) or model.optimizer.built:
         return
-    grouped = hasattr(_unscaled(model), "optimizers")
+    grouped = hasattr(unscaled(model), "optimizers")
     if all(layer.built for layer in keras_private.all_layers(model)):
         if grouped or any(o.report().batches for o in adacomps(model)):
             with runtime.scope_of(model):
@@ -136,9 +125,6 @@ def _wire(model: keras.Model) -> None:
         model.compute_loss = _feeding(model, model.compute_loss)
         model.train_step = _guarded(model, model.train_step)
         runtime.retrace(model)
-    scaler = model.optimizer
-    if isinstance(scaler, keras.optimizers.LossScaleOptimizer):
-        scaler.check_finite = functools.partial(_passes_scaler, model)
 
 
 def _feeding(model: keras.Model, compute_loss: Callable) -> Callable:
@@ -152,13 +138,6 @@ def _feeding(model: keras.Model, compute_loss: Callable) -> Callable:
 
     feed.feeds_adacomp = True  # type: ignore[attr-defined]
     return feed
-
-
-def _passes_scaler(model: keras.Model, grads: list[Tensor]) -> Tensor:
-    """Let through a step whose loss is not finite: no scale helps it, but a rollback may."""
-    finite = type(model.optimizer).check_finite(model.optimizer, grads)
-    loss = adacomps(model)[0].pending_loss()
-    return finite if loss is None else finite | ~ops.isfinite(loss)
 
 
 def _guarded(model: keras.Model, train_step: Callable) -> Callable:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from keras_adacomp.training.loss_feed import Logs, LossFeed, adacomps
+from keras_adacomp.training.hooks import adacomps
+from keras_adacomp.training.loss_feed import Logs, LossFeed
 
 
 class RunTrace(LossFeed):

@@ -8,7 +8,8 @@ import keras
 from keras_adacomp.training import runtime
 from keras_adacomp.training.adacomp import Adacomp
 from keras_adacomp.training.delegate import resolve
-from keras_adacomp.training.loss_feed import Logs, LossFeed, adacomps
+from keras_adacomp.training.hooks import adacomps
+from keras_adacomp.training.loss_feed import Logs, LossFeed
 from keras_adacomp.training.rules import equation
 from keras_adacomp.training.rules.pace import NEVER, PLANNED_WARM_UP, Clock
 

@@ -8,6 +8,7 @@ import pytest
 
 from keras_adacomp import Adacomp, LossFeed, TwoPhase
 from tests.training import problems
+from tests.training.steps import CallsComputeLoss
 
 SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 100)
 
@@ -70,9 +71,11 @@ def test_no_loss_is_an_error_and_never_plain_sgd():
 
 
 @pytest.mark.backend
-def test_a_wrapper_without_the_callback_names_it():
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_step_that_gives_no_loss_names_the_callback(scaled):
+    optimizer = keras.optimizers.LossScaleOptimizer(Adacomp()) if scaled else Adacomp()
     with pytest.raises(RuntimeError, match="LossFeed"):
-        problems.fit(problems.model(keras.optimizers.LossScaleOptimizer(Adacomp())))
+        problems.fit(problems.model(optimizer, cls=CallsComputeLoss))
 
 
 @pytest.mark.backend
@@ -96,11 +99,11 @@ def test_a_base_cannot_serve_two():
 @pytest.mark.backend
 @pytest.mark.skipif(problems.BACKEND != "jax", reason="only JAX takes the variables away")
 def test_a_report_after_a_failed_step_says_why_there_is_none():
-    model = problems.model(keras.optimizers.LossScaleOptimizer(Adacomp()))
+    model = problems.model(Adacomp(), cls=CallsComputeLoss)
     with pytest.raises(RuntimeError, match="LossFeed"):
         problems.fit(model)
     with pytest.raises(RuntimeError, match="a step failed"):
-        model.optimizer.inner_optimizer.report()
+        model.optimizer.report()
 
 
 def test_config_round_trip():

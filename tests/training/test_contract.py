@@ -208,6 +208,32 @@ def test_precisions(policy):
         assert 0 < STEPS * EPOCHS - optimizer.report().batches < 10
 
 
+@pytest.mark.floor
+def test_loss_scaling_needs_no_callback_and_changes_nothing(tmp_path):
+    """A scale that is a power of two is exact in float32."""
+    options = {"validation_data": problems.regression(16), "epochs": 2}
+    usual = problems.model(Adacomp())
+    scaled = problems.model(optimizers.LossScaleOptimizer(Adacomp(), 128.0))
+    for _ in range(2):
+        expected, actual = (problems.fit(model, **options) for model in (usual, scaled))
+        np.testing.assert_allclose(actual["val_loss"], expected["val_loss"], rtol=1e-5)
+        scaled.save(tmp_path / "scaled.keras")
+        scaled = keras.saving.load_model(tmp_path / "scaled.keras")
+
+
+# Only TensorFlow builds an optimizer within the first step.
+@pytest.mark.parametrize("eager", [False, True] if BACKEND == "tensorflow" else [False])
+def test_mixed_float16_needs_no_callback(eager):
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        model = problems.model(Adacomp(), run_eagerly=eager)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    problems.fit(model, epochs=6)
+    assert isinstance(model.optimizer, optimizers.LossScaleOptimizer)
+    assert problems.unseen_loss(model) < 3 * NOISE
+
+
 def test_data_of_unknown_length():
     tf = pytest.importorskip("tensorflow")
     data = tf.data.Dataset.from_tensor_slices(problems.regression()).batch(BATCH)
