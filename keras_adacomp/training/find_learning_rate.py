@@ -70,8 +70,8 @@ def find_learning_rate(
             "`find_learning_rate` needs a Keras 3 model that is built and compiled. Give it a "
             "`keras.Input` or call it on a batch, and call `compile` with an optimizer and a loss."
         )
-    # The attributes that `fit` and `LossFeed` set.
-    names = ("optimizer", "train_function", "train_step", "compute_loss", "history")
+    # The attributes that `fit`, `Adacomp` and `LossFeed` set.
+    names = ("optimizer", "train_function", "train_step", "compute_loss", "evaluate", "history")
     attributes = {name: getattr(model, name, None) for name in names}
     optimizer = _calibrator(model, base)
     values = {id(v): v.numpy() for v in (*model.variables, *model.metrics_variables)}
