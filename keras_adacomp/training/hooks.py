@@ -11,6 +11,7 @@ from keras import ops
 from keras_adacomp.training import keras_private, runtime
 from keras_adacomp.training.rules import average
 from keras_adacomp.training.rules.scalars import Tensor
+from keras_adacomp.training.step import Step
 
 if TYPE_CHECKING:
     from keras_adacomp.training.adacomp import Adacomp
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 def adacomps(model: keras.Model) -> list["Adacomp"]:
     """The model's Adacomp optimizers, inside Keras's wrappers or not."""
     optimizer = unscaled(model)
-    found = [o for o in getattr(optimizer, "optimizers", [optimizer]) if hasattr(o, "observe_loss")]
+    inner = getattr(optimizer, "optimizers", [optimizer])
+    found = [o for o in inner if isinstance(getattr(o, "step", None), Step)]
     return [o for o in found if o.built or not optimizer.built]  # a group may have no weights
 
 
