@@ -53,6 +53,7 @@ def migrated(groups: dict[str, list[np.ndarray]], step: Step) -> dict[str, list[
             move = min(share * (step.settings.gain or 1), gauge.LONGEST_STEP) * size
             stride = move / (old["unit"] * old["relative"])
             state = state._replace(gauge=gauge.Gauge(stride, updates, size / 2))
-        groups["slots"] = [*groups["slots"], np.array([0.0, -1.0]), np.zeros(len(step.weights))]
+        left = np.append(-1.0, np.zeros(step.spare.mark_count))
+        groups["slots"] = [*groups["slots"], left, np.zeros(len(step.weights))]
     groups["scalars"] = [iterations, rate, np.array(state.vector()), counts]
     return groups

@@ -76,6 +76,12 @@ def squares(tensors: Sequence[Tensor], dtype: str) -> Tensor:
     return ops.stack([(dense(tensor, dtype) ** 2).sum() for tensor in tensors])
 
 
+def block_sums(variables: Sequence[Any], shapes: Sequence[tuple[int, int]]) -> Tensor:
+    """The sums of the rows of each variable in its given shape, as one vector of float32."""
+    own, pairs = torch if NAME == "torch" else ops, zip(variables, shapes, strict=True)
+    return own.concatenate([own.sum(own.reshape(dense(v, "float32"), s), 1) for v, s in pairs])
+
+
 def strided(values: Sequence[Any], strides: Sequence[int]) -> Tensor:
     """Every so many elements of each variable or tensor, as one vector of float32."""
     reshape, join = (

@@ -12,7 +12,7 @@ from keras_adacomp.training.bundle import Bundle
 from keras_adacomp.training.rules import scalars
 from keras_adacomp.training.rules.scalars import Tensor
 
-SAMPLE = 128  # elements of each weight, which stand for it in every measurement
+SAMPLE = 128  # elements of each weight, which stand for it in a measurement
 MEAN_TO_RMS = 1.2  # between a uniform and a normal distribution's; the mean is the more robust
 # The compiler may round the sample otherwise than the weights that it stores.
 TOLERANCE = {"float16": 1e-3, "bfloat16": 8e-3}
@@ -38,18 +38,40 @@ class Spare:
         self._stands_for = np.repeat(np.array(self._strides[: len(sizes)], "float32"), sizes)
         count = sum(map(_sample_size, self.weights))
         self._signature = np.random.default_rng(0).uniform(-1, 1, count).astype("float32")
+        self._blocks = [_blocks(weight.shape) for weight in self.weights]
         self._tolerance = max(TOLERANCE.get(w.dtype, USUAL_TOLERANCE) for w in self.weights)
+        # How far rounding may move each mark, over the sample's norm: the weights' own errors add
+        # up at random, and those of summing a block may all be of one sign.
+        numbers, lengths = zip(*self._blocks, strict=True)
+        terms = np.repeat(lengths, numbers)
+        slack = (self._tolerance * terms**0.5 + USUAL_TOLERANCE * terms) / count**0.5
+        self._slack = np.append(self._tolerance, slack).astype("float32")
+        self.mark_count = len(self._slack)
+        self._trainable = [weight.trainable for weight in self.weights]
 
     def sample(self, tensors: Sequence[Tensor] | None = None) -> Tensor:
         """Of the weights, gauged ones first, or of tensors in the shapes of the gauged ones."""
         return runtime.strided(tensors or self._sampled, self._strides)
 
-    def mark(self, sample: Tensor) -> Tensor:
-        """A number that changes with the weights."""
-        return ops.sum(sample * ops.convert_to_tensor(self._signature, "float32"))
+    def marks(self, sample: Tensor) -> Tensor:
+        """Numbers that change with the weights. The blocks' sums show what the sample misses."""
+        signed = ops.sum(sample * ops.convert_to_tensor(self._signature, "float32"), keepdims=True)
+        return ops.concatenate([signed, runtime.block_sums(self.weights, self._blocks)])
 
-    def is_replaced(self, sample: Tensor, mark: Tensor) -> Tensor:
-        return abs(self.mark(sample) - mark) > self._tolerance * ops.sqrt(ops.sum(sample * sample))
+    def is_replaced(self, sample: Tensor, marks: Tensor) -> Tensor:
+        # The sample of a sparse table may be all zeros.
+        scale = ops.sqrt(ops.sum(sample * sample)) + ops.mean(abs(marks))
+        slack = ops.convert_to_tensor(self._slack, "float32") * scale
+        return ops.any(self._differ(self.marks(sample), marks, slack))
+
+    def _differ(self, found: Tensor, marks: Tensor, slack: Tensor) -> Tensor:
+        return abs(found - marks) > slack + self._tolerance * abs(marks)
+
+    def _frozen(self) -> list[bool]:
+        """Whether each weight has been frozen since the build, and so must stay as it is."""
+        return [
+            was and not w.trainable for was, w in zip(self._trainable, self.weights, strict=True)
+        ]
 
     def size(self, sample: Tensor) -> Tensor:
         return MEAN_TO_RMS * ops.mean(abs(sample[: self._gauged_count]))
@@ -85,22 +107,25 @@ class Spare:
 
     def move(self, resume: Tensor, keep: Tensor, restore: Tensor) -> None:
         """Carry out `control.Moves`."""
-        for weight, copy in self.pairs:
+        for (weight, copy), frozen in zip(self.pairs, self._frozen(), strict=True):
             present, spare = ops.cast(runtime.read(weight), copy.dtype), runtime.read(copy)
-            moved = ops.where(restore, spare, ops.where(resume, present + spare, present))
-            weight.assign(ops.cast(moved, weight.dtype))
+            if not frozen:
+                moved = ops.where(restore, spare, ops.where(resume, present + spare, present))
+                weight.assign(ops.cast(moved, weight.dtype))
             copy.assign(ops.where(keep, present, spare))
 
     # The rest runs between steps, in NumPy, which spares JAX a compilation for each shape.
 
-    def host_mark(self, mark: float | None = None) -> float | None:
-        """The weights' mark, or None if `mark` is given and is not it."""
+    def host_marks(self, marks: np.ndarray | None = None) -> np.ndarray | None:
+        """The weights' marks, or None if `marks` are given and are not those."""
         sample = np.concatenate(
-            [runtime.host(w).ravel()[:: _stride(w.shape)] for w in self._sampled]
+            [runtime.host(w).ravel()[:: _stride(w.shape)].copy() for w in self._sampled]
         )
-        found = float(sample @ self._signature)
-        changed = mark is not None and abs(found - mark) > self._tolerance * np.linalg.norm(sample)
-        return None if changed else found
+        pairs = zip(self.weights, self._blocks, strict=True)
+        sums = (runtime.host(weight).reshape(blocks).sum(1) for weight, blocks in pairs)
+        found = np.concatenate([[sample @ self._signature], *sums], dtype="float32")
+        slack = self._slack * (np.linalg.norm(sample) + np.abs(found).mean())
+        return None if marks is not None and self._differ(found, marks, slack).any() else found
 
     def host_size(self, values: Sequence[np.ndarray]) -> float:
         """As `size`, for a value of each weight; zero if they are not of these weights."""
@@ -113,19 +138,21 @@ class Spare:
         return MEAN_TO_RMS * float(np.abs(sample).mean())
 
     def show(self) -> None:
-        """Put the average in the model, and keep the difference, so that a user's edit survives."""
-        for weight, copy in self.pairs:
+        """Put the average in the model, and keep the way back to the newest weights."""
+        for (weight, copy), frozen in zip(self.pairs, self._frozen(), strict=True):
             newest = runtime.host(weight)
-            weight.assign(runtime.host(copy))
-            if weight.constraint:  # an average of unit vectors is not one
-                weight.assign(weight.constraint(weight))
+            if not frozen:
+                weight.assign(runtime.host(copy))
+                if weight.constraint:  # an average of unit vectors is not one
+                    weight.assign(weight.constraint(weight))
             copy.assign(newest - runtime.host(weight))
 
     def resume(self) -> None:
         """Undo `show`."""
-        for weight, copy in self.pairs:
+        for (weight, copy), frozen in zip(self.pairs, self._frozen(), strict=True):
             average = runtime.host(weight)
-            weight.assign(average + runtime.host(copy))
+            if not frozen:
+                weight.assign(average + runtime.host(copy))
             copy.assign(average)
 
 
@@ -140,3 +167,10 @@ def _stride(shape: Sequence[int]) -> int:
 
 def _sample_size(weight: keras.Variable) -> int:
     return len(range(0, math.prod(weight.shape), _stride(weight.shape)))
+
+
+def _blocks(shape: Sequence[int]) -> tuple[int, int]:
+    """The number and the length of equal blocks. Both are small, for few marks and exact sums."""
+    size = math.prod(shape)
+    number = next((n for n in range(math.isqrt(size), 1, -1) if size % n == 0), 1)
+    return number, size // number

@@ -31,7 +31,7 @@ class Step:
         self.spare: Spare | None = None
         self.dtype: str = owner.learning_rate.dtype
         self._climbers: list[keras.Variable] = []
-        self._inspected: float | None = None  # the mark of the weights that were looked at
+        self._inspected: np.ndarray | None = None  # the marks of the weights that were looked at
         self._begun = False
         with runtime.eagerly():
             rate = owner.learning_rate.numpy()
@@ -52,8 +52,8 @@ class Step:
             delegate.build(weights)
         if self.settings.calibrate:
             self.spare = Spare(self.owner, weights)
-            # The weights' mark as the last step left them, and how far that step moved them.
-            self.left = self._add([0, -1], "float32", "left")
+            # How far the last step moved the weights, and their marks as it left them.
+            self.left = self._add([-1] + [0] * self.spare.mark_count, "float32", "left")
             self.trained = self._add([0] * len(weights), "float32", "trained")
             with runtime.eagerly():
                 self.inspect()
@@ -101,7 +101,7 @@ class Step:
             after, moved = self.spare.sample(), ops.convert_to_tensor(-1, "float32")
             if self.settings.gain:
                 moved = ops.where(routine, self.spare.rms(after - before), moved)
-            self.left.assign(ops.stack([self.spare.mark(after), moved]))
+            self.left.assign(ops.concatenate([moved[None], self.spare.marks(after)]))
 
     def update_weights(self, grads: list, variables: list, rate: Tensor) -> None:
         """By the base, or in phase two by its successor."""
@@ -135,8 +135,8 @@ class Step:
             return [runtime.dense(grad, "float32") for grad in own]
 
         if self.spare:
-            mark, found["moved"] = ops.unstack(self.left.value)
-            found["replaced"] = self.spare.is_replaced(sample, mark)
+            left = self.left.value
+            found["moved"], found["replaced"] = left[0], self.spare.is_replaced(sample, left[1:])
             if self.settings.gain:
                 gradient = runtime.small_sum(self.spare.sample(own_grads(self.spare.gauged)))
                 gradient = gradient / (self.owner.loss_scale_factor or 1)
@@ -214,7 +214,7 @@ class Step:
         else:
             flags = kinds.trained(self.weights, kinds.roles(self.weights))
         self.trained.assign(np.array(flags, "float32"))
-        self._inspected = self.spare.host_mark() if self.spare else None
+        self._inspected = self.spare.host_marks() if self.spare else None
         if kinds.is_batch_normalized(self.weights):
             self.limit_lag(average.NORMALIZED_LAG)
         self.find_climbers()
@@ -228,7 +228,7 @@ class Step:
             return
         with runtime.eagerly():
             self._begun = self.host_clock().now > 0
-            if not self._begun and self.spare.host_mark(self._inspected) is None:
+            if not self._begun and self.spare.host_marks(self._inspected) is None:
                 self.inspect()
 
     def after_load(self) -> None:
@@ -277,10 +277,10 @@ class Step:
             and not kept.count
         ):
             return
-        mark, moved = self.left.numpy()
-        if self.spare.host_mark(mark) is not None:
+        left = self.left.numpy()
+        if self.spare.host_marks(left[1:]) is not None:
             self.spare.show() if shown else self.spare.resume()
-            self.left.assign(np.array([self.spare.host_mark(), moved], "float32"))
+            self.left.assign(np.append(left[0], self.spare.host_marks()))
             self._store(average=average.show(kept, shown))
 
     def end_fit(self) -> None:
