@@ -116,16 +116,23 @@ class Spare:
 
     # The rest runs between steps, in NumPy, which spares JAX a compilation for each shape.
 
-    def host_marks(self, marks: np.ndarray | None = None) -> np.ndarray | None:
-        """The weights' marks, or None if `marks` are given and are not those."""
-        sample = np.concatenate(
-            [runtime.host(w).ravel()[:: _stride(w.shape)].copy() for w in self._sampled]
-        )
-        pairs = zip(self.weights, self._blocks, strict=True)
-        sums = (runtime.host(weight).reshape(blocks).sum(1) for weight, blocks in pairs)
-        found = np.concatenate([[sample @ self._signature], *sums], dtype="float32")
-        slack = self._slack * (np.linalg.norm(sample) + np.abs(found).mean())
-        return None if marks is not None and self._differ(found, marks, slack).any() else found
+    def host_marks(self) -> np.ndarray:
+        return self._survey()[1]
+
+    def host_is_replaced(self, marks: np.ndarray) -> bool:
+        sample, found = self._survey()
+        scale = np.linalg.norm(sample) + np.abs(marks).mean()
+        return bool(self._differ(found, marks, self._slack * scale).any())
+
+    def _survey(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sample and the marks, with one weight at a time on the host."""
+        samples, sums = {}, []
+        for weight, blocks in zip(self.weights, self._blocks, strict=True):
+            value = runtime.host(weight)
+            samples[id(weight)] = value.ravel()[:: _stride(weight.shape)].copy()
+            sums.append(value.reshape(blocks).sum(1))
+        sample = np.concatenate([samples[id(weight)] for weight in self._sampled])
+        return sample, np.concatenate([[sample @ self._signature], *sums], dtype="float32")
 
     def host_size(self, values: Sequence[np.ndarray]) -> float:
         """As `size`, for a value of each weight; zero if they are not of these weights."""

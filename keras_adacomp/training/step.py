@@ -228,7 +228,7 @@ class Step:
             return
         with runtime.eagerly():
             self._begun = self.host_clock().now > 0
-            if not self._begun and self.spare.host_marks(self._inspected) is None:
+            if not self._begun and self.spare.host_is_replaced(self._inspected):
                 self.inspect()
 
     def after_load(self) -> None:
@@ -278,7 +278,7 @@ class Step:
         ):
             return
         left = self.left.numpy()
-        if self.spare.host_marks(left[1:]) is not None:
+        if not self.spare.host_is_replaced(left[1:]):
             self.spare.show() if shown else self.spare.resume()
             self.left.assign(np.append(left[0], self.spare.host_marks()))
             self._store(average=average.show(kept, shown))
