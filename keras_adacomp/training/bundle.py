@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_adacomp.training import runtime
+from keras_adacomp.training.rules import scalars
 from keras_adacomp.training.rules.scalars import Tensor
 
 if runtime.NAME == "torch":
@@ -41,6 +42,18 @@ class Bundle(dict[int, Tensor]):
         if runtime.NAME == "torch" and self:
             return Bundle(zip(self, torch._foreach_sqrt([*self.values()]), strict=True))
         return Bundle({place: ops.sqrt(tensor) for place, tensor in self.items()})
+
+    def toward(self, other: "Bundle", share: Tensor, in_place: bool = False) -> "Bundle":
+        """This share of the way to `other`, with at most one new tensor for each place."""
+        share = float(share) if scalars.on_host(share) else share
+        if runtime.NAME == "torch" and self and isinstance(share, float):
+            lerp = torch._foreach_lerp_ if in_place else torch._foreach_lerp
+            found = lerp([*self.values()], [other[place] for place in self], share)
+            return self if in_place else Bundle(zip(self, found, strict=True))
+        change = other.only(self) - self
+        change *= share
+        change += self
+        return change
 
     def __sub__(self, other: Any) -> "Bundle":
         return self._combine("sub", other)

@@ -31,7 +31,8 @@ def turn(kernels: dict[int, Tensor], lean: Tensor) -> dict[int, Tensor]:
         groups[bands.shape[1], dtype].append((places, shape, bands))
     turned: dict[int, Tensor] = {}
     for group in groups.values():
-        grams = [bands @ ops.swapaxes(bands, 1, 2) / bands.shape[2] for _, _, bands in group]
+        # With `swapaxes`, TensorFlow would copy the bands.
+        grams = [ops.einsum("bik,bjk->bij", b, b) / b.shape[2] for _, _, b in group]
         factors, start = _factors(ops.concatenate(grams), lean), 0
         for places, shape, bands in group:
             stop = start + bands.shape[0]

@@ -8,13 +8,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_adacomp.training import arguments, keras_private, kinds, orthogonal, runtime
+from keras_adacomp.training import arguments, branching, keras_private, kinds, orthogonal, runtime
 from keras_adacomp.training.bundle import Bundle
-from keras_adacomp.training.rules import tail
+from keras_adacomp.training.rules import scalars, tail
 from keras_adacomp.training.rules.scalars import Tensor
 
 # Steps against a hidden kernel's. Adam's direction has an rms of about a quarter.
 GAINS = {"output": 4, "embedding": 4, "vector": 0.5, "output_bias": 2}
+DECAYED: tuple[kinds.Role, ...] = ("kernel", "output")
 # Biases start at zero, so their own size says nothing.
 VECTOR_SIZES = {"vector": 1.0, "output_bias": 0.3}
 FULL_BIAS = (0.25, 100.0)  # what a kernel may add, for its bias to have that size
@@ -132,11 +133,14 @@ class RelativeMuon(keras.optimizers.Optimizer):
             sizes = ops.sqrt(self._mean_squares(weights))
             sizes = ops.maximum(sizes, floors * self._bias_parts(ops.maximum(sizes, floors)))
             gains = self._vector([GAINS.get(role, 1) for role in self.roles])
-            moves *= ops.unstack(shares * sizes * gains)
-            decayed = weights.only(self._places("kernel", "output"))
-            decayed *= ops.unstack(1 - self.kernel_decay * shares)
-            weights.update(decayed)
+            decays = [self.kernel_decay * (role in DECAYED) for role in self.roles]
+            kept = 1 - self._vector(decays) * shares
+            # The decay comes last, where it needs no new tensor, and must not shorten the step.
+            moves *= ops.unstack(shares * sizes * gains / kept)
             weights -= moves
+            decayed = weights.only(self._places(*DECAYED))
+            decayed *= ops.unstack(kept)
+            weights.update(decayed)
             for place, variable in by_place.items():
                 if variable.dtype in ROUNDING:
                     weight = _dithered(weights[place], ROUNDING[variable.dtype])
@@ -148,8 +152,9 @@ class RelativeMuon(keras.optimizers.Optimizer):
 
     def _directions(self, grads: Bundle, count: Tensor) -> Bundle:
         """Muon's for the hidden kernels, and Adam's for the rest."""
-        weight = (1 - SQUARES_KEPT) / (1 - SQUARES_KEPT**count)  # an unbiased running mean
-        ahead = self._ahead(grads, count)
+        (steps,) = branching.fetch(count)
+        weight = (1 - SQUARES_KEPT) / (1 - SQUARES_KEPT**steps)  # an unbiased running mean
+        ahead = self._ahead(grads, steps)
         kernels = ahead.only(self._places("kernel"))
         others = ahead.only(place for place in grads if place not in kernels)
         others /= self._roots(grads.only(others), weight)
@@ -158,7 +163,7 @@ class RelativeMuon(keras.optimizers.Optimizer):
             powers = self._mean_squares(grads.only(place for place in grads if place in watched))
             counts = [number * (place in kernels) for place, number in enumerate(self._counts)]
             lean = self._lean(ops.sum(powers * self._vector(counts)), count)
-            powers = self._powers.value + weight * (powers - self._powers.value)
+            powers = self._powers.value + (powers - self._powers.value) * weight
             self._powers.assign(powers)
             kernels *= ops.unstack(1 / (ops.sqrt(powers) + EPSILON))
             others.update(orthogonal.turn(kernels, lean))
@@ -166,20 +171,15 @@ class RelativeMuon(keras.optimizers.Optimizer):
 
     def _ahead(self, grads: Bundle, count: Tensor) -> Bundle:
         """Nesterov's momentum."""
-        kept = ops.minimum((count - 1) / (count - 1 + MOMENTUM_RISE), self.momentum)
-        part, momentums = grads * (1 - kept), Bundle.read(self._momentums, grads)
-        momentums *= kept
-        momentums += part
+        part = 1 - scalars.minimum((count - 1) / (count - 1 + MOMENTUM_RISE), self.momentum)
+        momentums = Bundle.read(self._momentums, grads).toward(grads, part, in_place=True)
         momentums.store(self._momentums)
-        part += momentums * kept
-        return part
+        return momentums.toward(grads, part)
 
     def _roots(self, grads: Bundle, weight: Tensor) -> Bundle:
         """Of the running means of each element's squared gradient."""
-        change, velocities = grads * grads, Bundle.read(self._velocities, grads)
-        change -= velocities
-        change *= weight
-        velocities += change
+        velocities = Bundle.read(self._velocities, grads)
+        velocities = velocities.toward(grads * grads, weight, in_place=True)
         velocities.store(self._velocities)
         roots = velocities.sqrt()
         roots += EPSILON
@@ -222,7 +222,8 @@ class RelativeMuon(keras.optimizers.Optimizer):
 
     def _mean_squares(self, tensors: dict[int, Tensor]) -> Tensor:
         """One for each weight, and zero for those that are not here."""
-        found = ops.pad(runtime.squares(list(tensors.values()), self._dtype), ((0, 1),))
+        found = runtime.squares(list(tensors.values()), self._dtype)
+        found = ops.concatenate([found, self._vector([0])])  # on torch, `pad` is far slower
         order = {place: position for position, place in enumerate(tensors)}
         positions = [order.get(place, len(order)) for place in range(len(self._counts))]
         return ops.take(found, runtime.constant(positions, "int32")) / self._vector(self._counts)

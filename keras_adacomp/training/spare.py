@@ -9,7 +9,6 @@ from keras import ops
 
 from keras_adacomp.training import runtime
 from keras_adacomp.training.bundle import Bundle
-from keras_adacomp.training.rules import scalars
 from keras_adacomp.training.rules.scalars import Tensor
 
 SAMPLE = 128  # elements of each weight, which stand for it in a measurement
@@ -99,11 +98,8 @@ class Spare:
     def fold(self, share: Tensor) -> None:
         """Move the average this share of the way to the weights."""
         places = range(len(self.pairs))
-        average = Bundle.read(self.copies, places)
-        change = Bundle.read(self.weights, places) - average
-        change *= float(share) if scalars.on_host(share) else share
-        average += change
-        average.store(self.copies)
+        average, weights = (Bundle.read(each, places) for each in (self.copies, self.weights))
+        average.toward(weights, share, in_place=True).store(self.copies)
 
     def move(self, resume: Tensor, keep: Tensor, restore: Tensor) -> None:
         """Carry out `control.Moves`."""
